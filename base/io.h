@@ -1,0 +1,18 @@
+/* Blocking system calls, completed: short counts and EINTR are handled here. */
+#pragma once
+
+#include "base/error.h"
+
+MUST_CHECK struct error *write_all(int fd, const void *data, size_t size);
+MUST_CHECK struct error *write_all_at(int fd, const void *data, size_t size, uint64_t offset);
+
+/* An end of file before `size` bytes is an error with errnum ENODATA. */
+MUST_CHECK struct error *read_all(int fd, void *data, size_t size);
+MUST_CHECK struct error *read_all_at(int fd, void *data, size_t size, uint64_t offset);
+
+/* The size of a regular file or a block device. */
+MUST_CHECK struct error *file_size(int fd, uint64_t *size);
+
+MUST_CHECK struct error *random_bytes(void *data, size_t size);
+
+uint64_t monotonic_us(void);

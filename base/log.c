@@ -1,0 +1,58 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "base/io.h"
+
+enum {
+    LINE_BYTES = 4096,
+    LIMITED_BURST = 20,
+    LIMITED_INTERVAL_US = 10 * 1000 * 1000,
+};
+
+static const char *log_name = "cloche";
+
+void log_set_name(const char *name)
+{
+    log_name = name;
+}
+
+void log_line(const char *format, ...)
+{
+    char line[LINE_BYTES];
+    size_t length = (size_t)snprintf(line, sizeof line, "%.100s: ", log_name);
+
+    va_list arguments;
+    va_start(arguments, format);
+    int wanted = vsnprintf(line + length, sizeof line - length, format, arguments);
+    va_end(arguments);
+
+    length = MIN(length + (size_t)MAX(wanted, 0), sizeof line - 1);
+    line[length++] = '\n';
+    error_free(write_all(STDERR_FILENO, line, length));
+}
+
+void log_error(struct error *error)
+{
+    if (error)
+        log_line("%s", error->message);
+    error_free(error);
+}
+
+void log_error_limited(struct error *error)
+{
+    /* The time by which the lines logged so far are paid for. */
+    static _Atomic uint64_t paid_at;
+
+    if (!error)
+        return;
+    uint64_t now = monotonic_us();
+    uint64_t due = atomic_load(&paid_at);
+    uint64_t next = MAX(due, now) + LIMITED_INTERVAL_US;
+    if (next <= now + (uint64_t)LIMITED_BURST * LIMITED_INTERVAL_US &&
+        atomic_compare_exchange_strong(&paid_at, &due, next))
+        log_line("%s", error->message);
+    error_free(error);
+}

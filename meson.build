@@ -1,0 +1,34 @@
+project('cloche', 'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.0',
+  default_options: [
+    'c_std=gnu17',
+    'buildtype=debugoptimized',
+    'warning_level=2',
+    'werror=true',
+    'b_pie=true',
+  ])
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DCLOCHE_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
+  '-Wno-unused-parameter', '-Wno-missing-field-initializers',
+  '-fstack-protector-strong', '-ffunction-sections', '-fdata-sections',
+  language: 'c')
+add_project_link_arguments('-Wl,--gc-sections,-z,relro,-z,now', language: 'c')
+
+# The sanitizers' run-time libraries cannot be linked statically.
+sanitized = get_option('b_sanitize') != 'none'
+if not sanitized
+  add_project_arguments('-D_FORTIFY_SOURCE=2', language: 'c')
+endif
+static_link_args = sanitized ? [] : ['-static-pie']
+
+# Every include is spelled from the top of the tree: "base/error.h".
+top = include_directories('.')
+
+subdir('base')
+
+subdir('tests/unit')

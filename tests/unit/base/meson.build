@@ -1,0 +1,3 @@
+test('base', executable('test-base',
+  'error_test.c',
+  dependencies: [unit]))

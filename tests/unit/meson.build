@@ -1,0 +1,6 @@
+# One Check program per component, linked against that component alone. None needs KVM.
+unit = declare_dependency(
+  dependencies: [base, dependency('check')],
+  sources: files('unit.c'))
+
+subdir('base')
