@@ -1,0 +1,82 @@
+/*
+ * A layer: the file that holds what changed in a memory or a disk since its parent layer.
+ *
+ * Each byte is inherited, zero or data. The index lists the zero and data extents in order; all
+ * else is inherited, at the bottom of a chain from zeros (memory) or from the image (disk).
+ * docs/snapshots.md gives the bytes.
+ *
+ * A VM process writes a layer and finishes it. The daemon then seals it: checks it, and adds the
+ * checksum of its data. Only sealed layers are restored from. A file that is no layer, is cut short
+ * or fails a checksum is an input error "snapshot_damaged"; one of a later format is
+ * "snapshot_incompatible".
+ */
+#pragma once
+
+#include "base/error.h"
+
+/* Data starts here, so that it can be mapped whatever the host's page size. */
+#define LAYER_DATA_OFFSET (64 * KIB)
+#define LAYER_SIZE_MAX (4096 * GIB)
+#define LAYER_EXTENTS_MAX (UINT64_C(1) << 24)
+#define LAYER_STATE_MAX (4 * MIB)
+#define LAYER_CHAIN_MAX 1000
+
+enum layer_content {
+    LAYER_MEMORY = 1,
+    LAYER_DISK = 2,
+};
+
+/* The memory and disk layers of one snapshot share an id. All zeros is "no parent". */
+struct layer_id {
+    uint8_t bytes[16];
+};
+
+struct layer_info {
+    enum layer_content content;
+    uint32_t unit; /* every extent's start, length and offset is a multiple of this */
+    uint64_t size; /* of the whole memory or disk */
+    struct layer_id id;
+    struct layer_id parent;
+};
+
+/* The offset of an extent of zeros. */
+#define LAYER_ZERO 0
+
+struct layer_extent {
+    uint64_t start; /* in the memory or disk */
+    uint64_t length;
+    uint64_t offset; /* in the file, or LAYER_ZERO */
+};
+
+/* A layer's header and index, checked. Holds no descriptor. */
+struct layer {
+    struct layer_info info;
+    bool sealed;
+    struct layer_extent *extents;
+    size_t extent_count;
+    uint64_t data_bytes;   /* the sum of the data extents */
+    uint64_t stored_bytes; /* with header, index and state: the space that the file takes */
+};
+
+/* Reads header and index, and no data. */
+MUST_CHECK struct error *layer_read(int fd, struct layer **layer);
+void layer_free(struct layer *layer);
+DEFINE_AUTO(struct layer *, layer_free)
+
+/* Reads the machine state that travels in a memory layer. The caller frees `*state`. */
+MUST_CHECK struct error *layer_read_state(int fd, void **state, size_t *size);
+
+/* Completes a file whose data is in place, by writing its index, state and header. */
+MUST_CHECK struct error *layer_finish(int fd, const struct layer_info *info,
+                                      const struct layer_extent *extents, size_t extent_count,
+                                      const void *state, size_t state_size);
+
+/*
+ * Checks that a finished layer is the one `expected` describes (of any unit), reads its data and
+ * records the checksum. `fd` is open for reading and writing. Does not sync. Sealing twice is fine.
+ */
+MUST_CHECK struct error *layer_seal(int fd, const struct layer_info *expected,
+                                    uint64_t *stored_bytes);
+
+/* Reads all of a sealed layer and compares it with its checksums. */
+MUST_CHECK struct error *layer_verify(int fd);
