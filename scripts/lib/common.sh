@@ -1,0 +1,92 @@
+# What the build scripts share: messages, the cache, and Debian packages. Source it from bash.
+# shellcheck shell=bash
+
+set -euo pipefail
+shopt -s inherit_errexit
+
+top=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
+cache=$(realpath -m "${CLOCHE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cloche}")
+# Debian keeps mke2fs and its kin off an ordinary user's PATH.
+PATH=$PATH:/usr/sbin:/sbin
+export top cache
+
+say() {
+    printf '%s\n' "$*" >&2
+}
+
+die() {
+    say "${0##*/}: $*"
+    exit 1
+}
+
+# A short hash of standard input, for the name of a cache entry.
+digest() {
+    sha256sum | cut -c1-16
+}
+
+# cached NAME COMMAND...: prints the path of the cache's directory NAME. If there is none yet,
+# COMMAND fills it first. COMMAND runs in a scratch directory and finds the one to fill in $out.
+# The entry appears whole or not at all, and whoever wants it meanwhile waits for it.
+cached() {
+    local entry=$cache/$1
+    shift
+    [[ -d $entry ]] || (
+        mkdir -p "$cache"
+        exec {lock}>"$entry.lock"
+        flock --nonblock "$lock" || {
+            say "Waiting for another build of ${entry##*/}"
+            flock "$lock"
+        }
+        [[ -d $entry ]] && exit
+        out=$entry.partial/out
+        rm -rf "$entry.partial"
+        trap 'rm -rf "$entry.partial"' EXIT
+        mkdir -p "$out" "$entry.partial/scratch"
+        cd "$entry.partial/scratch"
+        "$@" >&2
+        sync --file-system "$out"
+        mv "$out" "$entry"
+    )
+    printf '%s\n' "$entry"
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "there is no sudo here; run this as root, then try again: $*"
+    fi
+}
+
+is_installed() {
+    [[ $(dpkg-query --show --showformat '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
+}
+
+# The version that apt would install, or nothing.
+apt_candidate() {
+    LC_ALL=C apt-cache policy "$1" 2>/dev/null | awk '/Candidate:/ && $2 != "(none)" { print $2 }'
+}
+
+apt_update() {
+    say "Updating the package lists"
+    as_root apt-get update -qq >&2
+}
+
+# Installs those of the named packages that are missing. Without apt, that is left to the user.
+install_packages() {
+    local package missing=()
+    if ! command -v apt-get >/dev/null; then
+        say "No apt here: assuming that the equivalents of these are installed: $*"
+        return
+    fi
+    for package; do
+        is_installed "$package" || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    apt_update
+    say "Installing ${missing[*]}"
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+        -o DPkg::Lock::Timeout=300 "${missing[@]}" </dev/null >&2
+}
