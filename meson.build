@@ -30,5 +30,6 @@ static_link_args = sanitized ? [] : ['-static-pie']
 top = include_directories('.')
 
 subdir('base')
+subdir('api/emulated')
 
 subdir('tests/unit')

@@ -1,0 +1,31 @@
+/*
+ * Cloche on a machine without hardware virtualization. QEMU emulates a processor that has it,
+ * Debian's kernel offers KVM on that, and the unchanged daemon runs there: the emulated host.
+ */
+#pragma once
+
+#include "base/error.h"
+
+/*
+ * NULL if this machine's KVM can boot Linux. Otherwise an error whose message says why not, with
+ * one of the codes "kvm_missing", "kvm_permission", "kvm_software" and "kvm_unusable".
+ */
+MUST_CHECK struct error *kvm_probe(void);
+
+/* What the user can do about an error from kvm_probe, as a sentence. */
+const char *kvm_cure(const struct error *problem);
+
+struct emulated_serve_options {
+    const char *assets;    /* the directory that holds share/ and api/ */
+    const char *state_dir; /* exists, and the caller holds its lock */
+    int listener;          /* a listening Unix socket; stays the caller's */
+    const char *const
+        *arguments; /* more for the inner `cloche serve`; ends with NULL, or is NULL */
+};
+
+/*
+ * Prints the notice, runs this very program as `serve --accel kvm` in the emulated host, in the
+ * current directory, and relays the listener's connections to it. Returns NULL once SIGTERM, SIGINT
+ * or SIGHUP has ended it cleanly. Call it from the main thread, before starting any other.
+ */
+MUST_CHECK struct error *emulated_serve(const struct emulated_serve_options *options);

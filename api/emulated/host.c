@@ -1,0 +1,290 @@
+#include "api/emulated/host.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+
+#include "api/emulated/initramfs.h"
+#include "api/emulated/plan.h"
+#include "api/emulated/pump.h"
+#include "api/emulated/qemu.h"
+#include "api/emulated/relay.h"
+#include "base/io.h"
+#include "base/log.h"
+
+#define BOOT_TIMEOUT_S 300
+#define CONSOLE_TAIL (4 * KIB)
+#define US_PER_S UINT64_C(1000000)
+
+struct host {
+    const struct host_options *options;
+    struct host_outcome outcome;
+    struct qemu qemu;
+    struct relay *relay;
+    int signals;
+    int control;
+    int finished_outputs; /* an eventfd that counts them */
+    uint64_t open_outputs;
+    struct bytes console_tail;
+    bool verbose;
+    bool started;
+    bool listening;
+    bool ended;
+    size_t stream_limit;
+    uint64_t deadline_us; /* of the boot, or of the end after a signal; 0 in between */
+};
+
+static void host_close_at_scope_end(struct host *host)
+{
+    relay_free(host->relay);
+    qemu_kill(&host->qemu);
+    fd_close(&host->signals);
+    fd_close(&host->control);
+    fd_close(&host->finished_outputs);
+    bytes_clear(&host->console_tail);
+}
+
+static struct error *add_inheritance(struct bytes *plan)
+{
+    AUTO_FREE char *directory = getcwd(NULL, 0);
+    if (!directory)
+        return error_host(errno, "find the current directory");
+    TRY(plan_add(plan, PLAN_DIRECTORY, directory));
+    char hostname[HOST_NAME_MAX + 1];
+    if (gethostname(hostname, sizeof(hostname)) == 0)
+        TRY(plan_add(plan, PLAN_HOSTNAME, hostname));
+    for (char **variable = environ; *variable; variable++)
+        TRY(plan_add(plan, PLAN_VARIABLE, *variable));
+    return NULL;
+}
+
+static struct error *catch_signals(struct host *host)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGTERM);
+    sigaddset(&set, SIGINT);
+    sigaddset(&set, SIGQUIT);
+    /* Blocking a signal would undo nohup's ignoring it. */
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaddset(&set, SIGHUP);
+    host->signals = signalfd(-1, &set, SFD_CLOEXEC);
+
+    /* Without SIGTTIN, a background job finds its terminal's input at an end, and runs on. */
+    sigaddset(&set, SIGTTIN);
+    sigaddset(&set, SIGPIPE);
+    if (host->signals < 0 || sigprocmask(SIG_BLOCK, &set, NULL) < 0)
+        return error_host(errno, "catch signals");
+    return NULL;
+}
+
+/* Each connection takes a descriptor here, and each file open on a share takes one in QEMU. */
+static size_t raise_descriptor_limit(void)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur;
+}
+
+static struct error *open_standard_stream(struct host *host, int number)
+{
+    bool input = number == STDIN_FILENO;
+    int fd = input && host->options->listener >= 0 ? open("/dev/null", O_RDONLY | O_CLOEXEC)
+                                                   : fcntl(number, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return error_host(errno, "duplicate descriptor %d", number);
+    int socket = -1;
+    TRY(pump_start(fd, input ? PUMP_FROM_FD : PUMP_TO_FD, input ? -1 : host->finished_outputs,
+                   &socket));
+    host->open_outputs += !input;
+    return relay_open(host->relay, socket, number);
+}
+
+static struct error *open_streams(struct host *host)
+{
+    TRY(relay_new(host->qemu.link, NULL, NULL, &host->relay));
+    host->finished_outputs = eventfd(0, EFD_CLOEXEC);
+    if (host->finished_outputs < 0)
+        return error_host(errno, "create an eventfd");
+    for (int number = STDIN_FILENO; number <= STDERR_FILENO; number++)
+        TRY(open_standard_stream(host, number));
+
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_host(errno, "create a socket pair");
+    host->control = pair[0];
+    return relay_open(host->relay, pair[1], SERVICE_CONTROL);
+}
+
+static struct error *boot(struct host *host)
+{
+    const struct host_options *options = host->options;
+    AUTO_CLOSE int initramfs = -1;
+    TRY(add_inheritance(options->plan));
+    TRY(initramfs_create(options->assets, options->plan, &initramfs));
+    TRY(catch_signals(host));
+    host->stream_limit = MIN(RELAY_MAX_STREAMS, raise_descriptor_limit() / 2);
+    if (options->listener >= 0 && fcntl(options->listener, F_SETFL, O_NONBLOCK) < 0)
+        return error_host(errno, "prepare the listening socket");
+
+    struct qemu_options qemu_options = {
+        .assets = options->assets,
+        .initramfs = initramfs,
+        .disk = options->disk,
+        .durable = plan_find(options->plan, PLAN_STATE_DISK) != NULL,
+        .verbose = host->verbose,
+    };
+    TRY(qemu_start(&qemu_options, &host->qemu));
+    host->deadline_us = monotonic_us() + BOOT_TIMEOUT_S * US_PER_S;
+    return open_streams(host);
+}
+
+static struct error *read_console(struct host *host)
+{
+    char text[CONSOLE_TAIL];
+    ssize_t size = read(host->qemu.console, text, sizeof(text));
+    if (size <= 0)
+        return error_host(0, "QEMU ended");
+    if (host->verbose)
+        error_free(write_all(STDERR_FILENO, text, size));
+    TRY(bytes_append(&host->console_tail, text, size));
+    if (host->console_tail.size > CONSOLE_TAIL)
+        bytes_drop(&host->console_tail, host->console_tail.size - CONSOLE_TAIL);
+    return NULL;
+}
+
+static struct error *read_report(struct host *host)
+{
+    struct report report;
+    TRY(error_wrap(read_all(host->control, &report, sizeof(report)), "read init's report"));
+    if (report.type == REPORT_STARTED) {
+        host->started = true;
+        host->deadline_us = 0;
+    } else if (report.type == REPORT_LISTENING) {
+        host->listening = true;
+    } else {
+        host->ended = true;
+        host->outcome.exit_code = report.exit_code;
+    }
+    return NULL;
+}
+
+static struct error *pass_signal(struct host *host)
+{
+    struct signalfd_siginfo info;
+    TRY(read_all(host->signals, &info, sizeof(info)));
+    uint8_t number = info.ssi_signo;
+    if (!host->outcome.signal) {
+        host->outcome.signal = number;
+        host->deadline_us = monotonic_us() + host->options->grace_s * US_PER_S;
+    }
+    if (host->started && !host->ended)
+        return write_all(host->control, &number, 1);
+
+    if (!host->ended)
+        host->outcome.exit_code = 128 + number;
+    host->ended = true;
+    host->open_outputs = 0;
+    return NULL;
+}
+
+static struct error *count_finished_outputs(struct host *host)
+{
+    uint64_t count = 0;
+    TRY(read_all(host->finished_outputs, &count, sizeof(count)));
+    host->open_outputs -= MIN(count, host->open_outputs);
+    return NULL;
+}
+
+static struct error *accept_client(struct host *host)
+{
+    int client = accept4(host->options->listener, NULL, NULL, SOCK_CLOEXEC);
+    if (client >= 0)
+        return relay_open(host->relay, client, SERVICE_CLIENT);
+    if (errno != EAGAIN && errno != ECONNABORTED)
+        log_error_limited(error_host(errno, "accept a connection"));
+    return NULL;
+}
+
+static struct error *step_relay(struct host *host)
+{
+    return relay_step(host->relay);
+}
+
+static struct error *handle_events(struct host *host)
+{
+    uint64_t now = monotonic_us();
+    if (host->deadline_us && now >= host->deadline_us)
+        return host->started ? error_host(0, "the command was still running %u s after the signal",
+                                          host->options->grace_s)
+                             : error_host(0, "it did not boot within %d s", BOOT_TIMEOUT_S);
+
+    /* Clients that come too early, or in too great a number, wait in the listener's backlog. */
+    bool accepting = host->listening && relay_stream_count(host->relay) < host->stream_limit;
+    const struct {
+        int fd;
+        struct error *(*handle)(struct host *host);
+    } sources[] = {
+        {host->qemu.console, read_console},
+        {relay_fd(host->relay), step_relay},
+        {host->ended ? -1 : host->control, read_report},
+        {host->finished_outputs, count_finished_outputs},
+        {accepting ? host->options->listener : -1, accept_client},
+        {host->signals, pass_signal},
+    };
+    struct pollfd polled[ARRAY_SIZE(sources)];
+    for (size_t i = 0; i < ARRAY_SIZE(sources); i++)
+        polled[i] = (struct pollfd){.fd = sources[i].fd, .events = POLLIN};
+    int timeout_ms = host->deadline_us ? (int)((host->deadline_us - now) / 1000) + 1 : -1;
+    if (poll(polled, ARRAY_SIZE(polled), timeout_ms) < 0 && errno != EINTR)
+        return error_host(errno, "wait for events");
+    for (size_t i = 0; i < ARRAY_SIZE(sources); i++)
+        if (polled[i].revents)
+            TRY(sources[i].handle(host));
+    return NULL;
+}
+
+/* Whatever went wrong, the console's last lines are likely to say why. */
+static struct error *explain(struct host *host, struct error *error)
+{
+    if (host->qemu.pid > 0) {
+        kill(host->qemu.pid, SIGKILL);
+        struct error *end = NULL;
+        while (!end)
+            end = read_console(host);
+        error_free(end);
+    }
+    if (!host->console_tail.size || host->verbose)
+        return error_wrap(error, "emulated host");
+    AUTO(error_free) struct error *cause = error;
+    return error_host(0, "emulated host: %s; its last words:\n%.*s", cause->message,
+                      (int)host->console_tail.size, (const char *)bytes_front(&host->console_tail));
+}
+
+struct error *host_run(const struct host_options *options, struct host_outcome *outcome)
+{
+    const char *verbose = getenv("CLOCHE_EMULATED_CONSOLE");
+    AUTO(host_close)
+    struct host host = {
+        .options = options,
+        .signals = -1,
+        .control = -1,
+        .finished_outputs = -1,
+        .verbose = verbose && strcmp(verbose, "1") == 0,
+    };
+    struct error *error = boot(&host);
+    while (!error && (!host.ended || host.open_outputs))
+        error = handle_events(&host);
+    *outcome = host.outcome;
+    return error ? explain(&host, error) : NULL;
+}

@@ -1,0 +1,25 @@
+/* One life of the emulated host, seen from outside: boot, run a command, cut the power. */
+#pragma once
+
+#include "api/emulated/bytes.h"
+
+struct host_options {
+    const char *assets;
+    struct bytes *plan; /* mounts and arguments; host_run adds what the command inherits */
+    int disk;
+    int listener;     /* its connections go to PLAN_SOCKET, and the command gets no input; or -1 */
+    unsigned grace_s; /* how long the command may take to end after a signal */
+};
+
+struct host_outcome {
+    int exit_code;
+    int signal; /* the first that this process received, or 0 */
+};
+
+/*
+ * Runs the plan's command with this process's directory, environment and standard streams.
+ * SIGTERM, SIGINT, SIGHUP and SIGQUIT are passed on to it, and stay blocked afterwards. One that
+ * comes before the command has started ends the host at once, with the exit code 128 + N.
+ * Call it from the main thread, before starting any other.
+ */
+MUST_CHECK struct error *host_run(const struct host_options *options, struct host_outcome *outcome);

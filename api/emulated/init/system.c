@@ -1,0 +1,176 @@
+#include "api/emulated/init/system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <net/if.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "api/emulated/plan.h"
+
+#define NEW_ROOT "/root"
+#define LINK_DEVICE "/dev/vport0p1"
+#define DISK_DEVICE "/dev/vda"
+#define SHARE_OPTIONS "trans=virtio,version=9p2000.L,msize=512000,access=any,cache="
+
+static struct error *make_directories(const char *path)
+{
+    if (access(path, F_OK) == 0)
+        return NULL;
+    char prefix[PATH_MAX];
+    for (const char *end = path; *end;) {
+        end = strchrnul(end + 1, '/');
+        snprintf(prefix, sizeof(prefix), "%.*s", (int)(end - path), path);
+        if (access(prefix, F_OK) < 0 && mkdir(prefix, 0755) < 0)
+            return error_host(errno, "create \"%s\"", prefix);
+    }
+    return NULL;
+}
+
+static struct error *mount_at(const char *root, const char *path, const char *source,
+                              const char *type, unsigned long flags, const char *options)
+{
+    char target[PATH_MAX];
+    snprintf(target, sizeof(target), "%s%s", root, path);
+    TRY(make_directories(target));
+    if (mount(source, target, type, flags, options) < 0)
+        return error_host(errno, "mount %s on \"%s\"", source, path);
+    return NULL;
+}
+
+/* Their names put them in the order of their dependencies. */
+static struct error *load_modules(void)
+{
+    glob_t modules;
+    if (glob("/modules/*.ko", 0, NULL, &modules) != 0)
+        return error_host(0, "the initramfs has no modules");
+    struct error *error = NULL;
+    for (char **path = modules.gl_pathv; *path && !error; path++) {
+        AUTO_CLOSE int fd = open(*path, O_RDONLY | O_CLOEXEC);
+        if (fd < 0 || syscall(SYS_finit_module, fd, "", 0) < 0)
+            error = error_host(errno, "load %s", *path);
+    }
+    globfree(&modules);
+    return error;
+}
+
+static struct error *mount_kernel_file_systems(void)
+{
+    static const struct {
+        const char *type;
+        const char *path;
+        const char *options;
+    } mounts[] = {
+        {"proc", "/proc"},
+        {"sysfs", "/sys"},
+        {"cgroup2", "/sys/fs/cgroup"},
+        {"devtmpfs", "/dev"},
+        {"devpts", "/dev/pts", "mode=620,gid=5,ptmxmode=666"},
+        {"tmpfs", "/dev/shm"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(mounts); i++)
+        TRY(mount_at(NEW_ROOT, mounts[i].path, mounts[i].type, mounts[i].type, 0,
+                     mounts[i].options));
+
+    if (symlink("/proc/self/fd", NEW_ROOT "/dev/fd") < 0 ||
+        symlink("fd/0", NEW_ROOT "/dev/stdin") < 0 || symlink("fd/1", NEW_ROOT "/dev/stdout") < 0 ||
+        symlink("fd/2", NEW_ROOT "/dev/stderr") < 0 || chmod(NEW_ROOT "/dev/kvm", 0666) < 0 ||
+        chmod(NEW_ROOT "/dev/net/tun", 0666) < 0)
+        return error_host(errno, "fill /dev");
+    return NULL;
+}
+
+static struct error *mount_share(const char *tag, const char *path)
+{
+    char source[PATH_MAX];
+    snprintf(source, sizeof(source), "/%s%s", tag, path);
+    TRY(mount_at(NEW_ROOT, path, source, NULL, MS_BIND, NULL));
+    return strcmp(path, "/") == 0 ? mount_kernel_file_systems() : NULL;
+}
+
+static struct error *mount_disk(const char *path)
+{
+    TRY(mount_at(NEW_ROOT, path, DISK_DEVICE, "ext4", MS_NOATIME,
+                 "discard,noinit_itable,no_prefetch_block_bitmaps"));
+    char target[PATH_MAX];
+    snprintf(target, sizeof(target), NEW_ROOT "%s", path);
+    return chmod(target, 01777) < 0 ? error_host(errno, "open \"%s\" to all", path) : NULL;
+}
+
+static struct error *mount_plan(const struct bytes *plan)
+{
+    TRY(mount_at("/", SHARE_TAG_LIVE, SHARE_TAG_LIVE, "9p", 0, SHARE_OPTIONS "none"));
+    TRY(mount_at("/", SHARE_TAG_CACHED, SHARE_TAG_CACHED, "9p", 0, SHARE_OPTIONS "loose"));
+    for (const char *item = NULL; (item = plan_next(plan, item));) {
+        if (item[0] == PLAN_SHARE_LIVE)
+            TRY(mount_share(SHARE_TAG_LIVE, item + 1));
+        else if (item[0] == PLAN_SHARE_CACHED)
+            TRY(mount_share(SHARE_TAG_CACHED, item + 1));
+        else if (item[0] == PLAN_TMPFS)
+            TRY(mount_at(NEW_ROOT, item + 1, "tmpfs", "tmpfs", 0, "mode=755"));
+        else if (item[0] == PLAN_SCRATCH_DISK || item[0] == PLAN_STATE_DISK)
+            TRY(mount_disk(item + 1));
+    }
+    /* Under a plain chroot, the kernel would refuse new user namespaces. */
+    if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
+        return error_host(errno, "move into the new root");
+    return NULL;
+}
+
+static struct error *start_network(const char *hostname)
+{
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
+        return error_host(errno, "bring up the loopback interface");
+    if (hostname && sethostname(hostname, strlen(hostname)) < 0)
+        return error_host(errno, "set the host name");
+    return NULL;
+}
+
+/* The port appears, and later connects, on messages from QEMU. The launcher limits the wait. */
+static int open_link(void)
+{
+    struct pollfd link = {.fd = -1, .events = POLLOUT};
+    while ((link.fd = open(LINK_DEVICE, O_RDWR | O_CLOEXEC)) < 0)
+        usleep(1000);
+    while (poll(&link, 1, -1) < 0 || (link.revents & POLLHUP))
+        usleep(1000);
+    return link.fd;
+}
+
+struct error *system_start(const struct bytes *plan, int *link)
+{
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){.rlim_cur = 65536, .rlim_max = 524288}) < 0)
+        return error_host(errno, "raise the limit on descriptors");
+    TRY(mount_at("", "/dev", "devtmpfs", "devtmpfs", 0, NULL));
+    TRY(load_modules());
+    TRY(mount_plan(plan));
+    TRY(start_network(plan_find(plan, PLAN_HOSTNAME)));
+    *link = open_link();
+    return NULL;
+}
+
+struct error *system_flush(const struct bytes *plan)
+{
+    for (const char *item = NULL; (item = plan_next(plan, item));) {
+        if (item[0] != PLAN_SHARE_CACHED && item[0] != PLAN_STATE_DISK)
+            continue;
+        AUTO_CLOSE int fd = open(item + 1, O_RDONLY | O_CLOEXEC);
+        if (fd >= 0 && syncfs(fd) < 0)
+            return error_host(errno, "write out \"%s\"", item + 1);
+        /* That empties the journal, and the next start has nothing to replay. */
+        if (item[0] == PLAN_STATE_DISK)
+            mount(NULL, item + 1, NULL, MS_REMOUNT | MS_RDONLY, NULL);
+    }
+    return NULL;
+}

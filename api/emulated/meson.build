@@ -1,0 +1,23 @@
+emulated = declare_dependency(
+  dependencies: base,
+  link_with: static_library('emulated',
+    'bytes.c',
+    'disk.c',
+    'host.c',
+    'initramfs.c',
+    'plan.c',
+    'probe.c',
+    'pump.c',
+    'qemu.c',
+    'relay.c',
+    'serve.c',
+    'program.c',
+    dependencies: base))
+
+executable('cloche-emulate', 'main.c', dependencies: emulated)
+
+executable('cloche-host-init',
+  'init/main.c',
+  'init/system.c',
+  dependencies: emulated,
+  link_args: static_link_args)

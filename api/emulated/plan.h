@@ -1,0 +1,66 @@
+/*
+ * What the two sides of the emulated host agree on. The launcher puts a plan into the initramfs,
+ * and init carries it out. From then on they talk through a relay on a virtio-serial port.
+ */
+#pragma once
+
+#include "api/emulated/bytes.h"
+
+#define PLAN_FILE "plan"
+
+/* A plan is a list of strings, each ended by a NUL, whose first character is one of these. */
+enum plan_item {
+    /*
+     * Directories of the machine, to appear at the same paths. The first is "/"; each later one
+     * covers what came before it. A live one shows every change at once. A cached one is much
+     * faster, but may keep showing what a file held when it was first read.
+     */
+    PLAN_SHARE_LIVE = 'l',
+    PLAN_SHARE_CACHED = 'c',
+    /* Where to mount these, in their turn among the shares. Only a state disk is written out. */
+    PLAN_SCRATCH_DISK = 'd',
+    PLAN_STATE_DISK = 'p',
+    PLAN_TMPFS = 't',
+
+    PLAN_HOSTNAME = 'h',
+    PLAN_DIRECTORY = 'w',
+    PLAN_ARGUMENT = 'a',
+    PLAN_VARIABLE = 'e',
+    PLAN_SOCKET = 's', /* the Unix socket that the command will listen on, if it is a server */
+};
+
+/* The names of the 9p devices. Both export the machine's root. */
+#define SHARE_TAG_LIVE "live"
+#define SHARE_TAG_CACHED "cached"
+
+/* The relay's services. The launcher opens the first four at once, in this order. */
+enum service {
+    SERVICE_STDIN = STDIN_FILENO,
+    SERVICE_STDOUT = STDOUT_FILENO,
+    SERVICE_STDERR = STDERR_FILENO,
+    SERVICE_CONTROL, /* inward: a byte for each signal to the command; outward: reports */
+    SERVICE_CLIENT,  /* a connection to PLAN_SOCKET */
+};
+
+enum report_type {
+    REPORT_STARTED = 1, /* the command runs, and takes signals */
+    REPORT_LISTENING,   /* PLAN_SOCKET takes connections */
+    REPORT_ENDED,       /* every process is gone and every file is written */
+};
+
+struct report {
+    uint8_t type;
+    uint8_t exit_code; /* with REPORT_ENDED; 128 + N after signal N */
+};
+
+MUST_CHECK struct error *plan_add(struct bytes *plan, enum plan_item item, const char *value);
+
+/* The item after `previous`, or the first if that is NULL. Its value starts at index 1. */
+const char *plan_next(const struct bytes *plan, const char *previous);
+
+/* The value of the first item of a kind, or NULL. */
+const char *plan_find(const struct bytes *plan, enum plan_item item);
+
+/* The values of all items of a kind, and a NULL. Free the array; the strings are the plan's. */
+MUST_CHECK struct error *plan_collect(const struct bytes *plan, enum plan_item item,
+                                      const char ***values);

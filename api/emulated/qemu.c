@@ -1,0 +1,205 @@
+#include "api/emulated/qemu.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+
+#include "api/emulated/plan.h"
+#include "api/emulated/program.h"
+
+#define DEFAULT_MEMORY_MIB 8192
+#define DEFAULT_MAX_CPUS 4
+
+/* Before this version, a kernel that patches its own code crashes or hangs on a second CPU. */
+#define FIRST_VERSION_FOR_SEVERAL_CPUS 10
+
+static const struct board {
+    const char *architecture;
+    const char *program;
+    const char *machine;
+    const char *cpu;
+    const char *kernel_arguments;
+} boards[] = {
+    {
+        .architecture = "x86_64",
+        .program = "qemu-system-x86_64",
+        .machine = "q35,sata=off,smbus=off,i8042=off",
+        /* QEMU emulates AMD's virtualization, not Intel's, and no compacted XSAVE area. */
+        .cpu = "EPYC,+svm,+npt,-xsaves,-xsavec,check=off",
+        /* The timer check and the TSC's watchdog take a busy machine for broken hardware. */
+        .kernel_arguments = "console=ttyS0 no_timer_check tsc=reliable",
+    },
+};
+
+struct command_line {
+    char *words[64];
+    size_t count;
+    bool failed;
+};
+
+static void command_line_clear_at_scope_end(struct command_line *line)
+{
+    for (size_t i = 0; i < line->count; i++)
+        free(line->words[i]);
+}
+
+static void add_word(struct command_line *line, const char *word)
+{
+    char *copy = line->count + 1 < ARRAY_SIZE(line->words) ? strdup(word) : NULL;
+    if (copy)
+        line->words[line->count++] = copy;
+    else
+        line->failed = true;
+}
+
+PRINTF_LIKE(3)
+static void add_option(struct command_line *line, const char *option, const char *format, ...)
+{
+    char value[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(value, sizeof(value), format, arguments);
+    va_end(arguments);
+    add_word(line, option);
+    add_word(line, value);
+}
+
+static struct error *find_board(const struct board **board)
+{
+    struct utsname system;
+    uname(&system);
+    for (*board = boards; *board < boards + ARRAY_SIZE(boards); (*board)++)
+        if (strcmp((*board)->architecture, system.machine) == 0)
+            return NULL;
+    return error_host(0, "there is no emulated host for %s", system.machine);
+}
+
+static const char *program(const struct board *board)
+{
+    const char *chosen = getenv("CLOCHE_QEMU");
+    return chosen && *chosen ? chosen : board->program;
+}
+
+struct error *qemu_major_version(unsigned *major)
+{
+    const struct board *board = NULL;
+    TRY(find_board(&board));
+    char text[256];
+    TRY(program_run((const char *[]){program(board), "--version", NULL}, NULL, 0, text,
+                    sizeof(text)));
+    const char *version = strstr(text, "version ");
+    *major = version ? strtoul(version + strlen("version "), NULL, 10) : 0;
+    return *major ? NULL : error_host(0, "%s does not tell its version", program(board));
+}
+
+/* Replaces `*value` if the environment has the variable. */
+static struct error *read_setting(const char *name, unsigned min, unsigned max, unsigned *value)
+{
+    const char *text = getenv(name);
+    if (!text || !*text)
+        return NULL;
+    char *end = NULL;
+    unsigned long number = strtoul(text, &end, 10);
+    if (*end || number < min || number > max)
+        return error_input("invalid_setting", "%s must be a number from %u to %u, not \"%s\"", name,
+                           min, max, text);
+    *value = number;
+    return NULL;
+}
+
+static struct error *add_size(struct command_line *line)
+{
+    unsigned version = 0;
+    TRY(qemu_major_version(&version));
+    unsigned cpus = 1;
+    cpu_set_t allowed;
+    if (version >= FIRST_VERSION_FOR_SEVERAL_CPUS) {
+        if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
+            cpus = MIN(CPU_COUNT(&allowed), DEFAULT_MAX_CPUS);
+        TRY(read_setting("CLOCHE_EMULATED_CPUS", 1, 64, &cpus));
+    }
+
+    uint64_t machine_mib = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / MIB;
+    unsigned memory_mib = MIN(DEFAULT_MEMORY_MIB, machine_mib * 3 / 4);
+    TRY(read_setting("CLOCHE_EMULATED_MEMORY_MIB", 512, 512 * 1024, &memory_mib));
+
+    add_option(line, "-accel", "tcg,thread=%s", cpus > 1 ? "multi" : "single");
+    add_option(line, "-smp", "%u", cpus);
+    add_option(line, "-m", "%u", memory_mib);
+    return NULL;
+}
+
+static void add_share(struct command_line *line, const char *tag)
+{
+    add_option(line, "-fsdev", "local,id=%s,path=/,security_model=none,multidevs=remap", tag);
+    add_option(line, "-device", "virtio-9p-pci,fsdev=%s,mount_tag=%s", tag, tag);
+}
+
+/* There is no network device. The port comes first, which makes it /dev/vport0p1. */
+static void add_devices(struct command_line *line, const struct qemu_options *options, int link)
+{
+    add_option(line, "-serial", "stdio");
+    add_option(line, "-chardev", "socket,id=link,fd=%d", link);
+    add_option(line, "-device", "virtio-serial-pci,max_ports=2");
+    add_option(line, "-device", "virtserialport,chardev=link,nr=1");
+    /* By default QEMU would freeze the whole host when the machine's disk is full. */
+    add_option(line, "-drive",
+               "if=none,id=disk,format=raw,file=" INHERITED_PATH ",file.locking=off,cache=%s,"
+               "discard=unmap,werror=report,rerror=report",
+               options->disk, options->durable ? "writeback" : "unsafe");
+    add_option(line, "-device", "virtio-blk-pci,drive=disk");
+    add_share(line, SHARE_TAG_LIVE);
+    add_share(line, SHARE_TAG_CACHED);
+}
+
+struct error *qemu_start(const struct qemu_options *options, struct qemu *qemu)
+{
+    const struct board *board = NULL;
+    TRY(find_board(&board));
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_host(errno, "create a socket pair");
+    AUTO_CLOSE int near = pair[0];
+    AUTO_CLOSE int far = pair[1];
+
+    AUTO(command_line_clear) struct command_line line = {0};
+    add_word(&line, program(board));
+    add_word(&line, "-nodefaults");
+    add_word(&line, "-no-user-config");
+    add_word(&line, "-no-reboot");
+    add_option(&line, "-display", "none");
+    add_option(&line, "-machine", "%s", board->machine);
+    add_option(&line, "-cpu", "%s", board->cpu);
+    TRY(add_size(&line));
+    add_option(&line, "-kernel", "%s/share/emulated-host/kernel", options->assets);
+    add_option(&line, "-initrd", INHERITED_PATH, options->initramfs);
+    add_option(&line, "-append", "%s loglevel=%d panic=-1 mitigations=off init_on_alloc=0",
+               board->kernel_arguments, options->verbose ? 7 : 4);
+    add_devices(&line, options, far);
+    if (line.failed)
+        return error_no_memory();
+
+    int inherited[] = {far, options->initramfs, options->disk};
+    TRY(program_start((const char *const *)line.words, inherited, ARRAY_SIZE(inherited), &qemu->pid,
+                      &qemu->console));
+    qemu->link = TAKE_FD(near);
+    return NULL;
+}
+
+void qemu_kill(struct qemu *qemu)
+{
+    if (qemu->pid <= 0)
+        return;
+    kill(qemu->pid, SIGKILL);
+    waitpid(qemu->pid, NULL, 0);
+    qemu->pid = 0;
+    fd_close(&qemu->link);
+    fd_close(&qemu->console);
+}

@@ -1,0 +1,27 @@
+/* The QEMU process that is the emulated host. */
+#pragma once
+
+#include "base/error.h"
+
+struct qemu_options {
+    const char *assets;
+    int initramfs;
+    int disk;
+    bool durable; /* whether a flush of the disk reaches the machine's storage */
+    bool verbose; /* whether the kernel prints all of its log, or only its errors */
+};
+
+struct qemu {
+    pid_t pid;
+    int link;    /* the far end is the virtio-serial port */
+    int console; /* the kernel's console and QEMU's own messages; ends when QEMU does */
+};
+
+/* The version of the QEMU that would run, such as 7 for 7.2. Fails if there is none. */
+MUST_CHECK struct error *qemu_major_version(unsigned *major);
+
+/* QEMU dies with the calling thread, if qemu_kill does not come first. */
+MUST_CHECK struct error *qemu_start(const struct qemu_options *options, struct qemu *qemu);
+
+/* Cuts the power, waits until the process is gone, and closes the descriptors. */
+void qemu_kill(struct qemu *qemu);

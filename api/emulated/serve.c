@@ -1,0 +1,64 @@
+#include <errno.h>
+
+#include "api/emulated/disk.h"
+#include "api/emulated/emulated.h"
+#include "api/emulated/host.h"
+#include "api/emulated/plan.h"
+#include "base/log.h"
+
+/* /dev is the emulated host's own, so a mount there hides no path that an operator may name. */
+#define INNER_DISK "/dev/cloche"
+#define INNER_STATE INNER_DISK "/state"
+#define INNER_SOCKET "/dev/cloche.sock"
+
+#define SHUTDOWN_GRACE_S 300
+
+static struct error *add_mounts(struct bytes *plan)
+{
+    TRY(plan_add(plan, PLAN_SHARE_LIVE, "/"));
+    if (access("/dev/shm", F_OK) == 0)
+        TRY(plan_add(plan, PLAN_SHARE_LIVE, "/dev/shm"));
+    return plan_add(plan, PLAN_STATE_DISK, INNER_DISK);
+}
+
+static struct error *add_command(struct bytes *plan, const char *const *more)
+{
+    AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+    if (!program)
+        return error_host(errno, "find this program");
+    const char *arguments[] = {program,    "serve",      "--accel",     "kvm",
+                               "--socket", INNER_SOCKET, "--state-dir", INNER_STATE};
+    for (size_t i = 0; i < ARRAY_SIZE(arguments); i++)
+        TRY(plan_add(plan, PLAN_ARGUMENT, arguments[i]));
+    for (; more && *more; more++)
+        TRY(plan_add(plan, PLAN_ARGUMENT, *more));
+    TRY(plan_add(plan, PLAN_VARIABLE, "CLOCHE_ACCELERATOR=emulated"));
+    return plan_add(plan, PLAN_SOCKET, INNER_SOCKET);
+}
+
+struct error *emulated_serve(const struct emulated_serve_options *options)
+{
+    log_line("NOTICE: running in an emulated host (QEMU, no hardware virtualization). It is slow, "
+             "and it is no boundary for hostile code.");
+
+    AUTO(bytes_clear) struct bytes plan = {0};
+    AUTO_CLOSE int disk = -1;
+    TRY(add_mounts(&plan));
+    TRY(add_command(&plan, options->arguments));
+    TRY(disk_open_persistent(options->state_dir, &disk));
+
+    struct host_options host = {
+        .assets = options->assets,
+        .plan = &plan,
+        .disk = disk,
+        .listener = options->listener,
+        .grace_s = SHUTDOWN_GRACE_S,
+    };
+    struct host_outcome outcome;
+    TRY(host_run(&host, &outcome));
+    /* The signal itself ends a daemon that has not come far enough to have anything to save. */
+    if (outcome.exit_code == 0 || (outcome.signal && outcome.exit_code == 128 + outcome.signal))
+        return NULL;
+    return error_host(0, "the daemon in the emulated host ended with exit code %d",
+                      outcome.exit_code);
+}
