@@ -1,5 +1,5 @@
 # What the build scripts share: messages, the cache, and Debian packages. Source it from bash.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034  # the scripts use these variables
 
 set -euo pipefail
 shopt -s inherit_errexit
@@ -8,7 +8,6 @@ top=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 cache=$(realpath -m "${CLOCHE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cloche}")
 # Debian keeps mke2fs and its kin off an ordinary user's PATH.
 PATH=$PATH:/usr/sbin:/sbin
-export top cache
 
 say() {
     printf '%s\n' "$*" >&2
@@ -17,6 +16,12 @@ say() {
 die() {
     say "${0##*/}: $*"
     exit 1
+}
+
+# Prints the comment at the top of the script and exits with the given code.
+show_usage() {
+    sed -n '2,/^$/s/^# \?//p' "$0"
+    exit "$1"
 }
 
 # A short hash of standard input, for the name of a cache entry.
@@ -64,11 +69,6 @@ is_installed() {
     [[ $(dpkg-query --show --showformat '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
 }
 
-# The version that apt would install, or nothing.
-apt_candidate() {
-    LC_ALL=C apt-cache policy "$1" 2>/dev/null | awk '/Candidate:/ && $2 != "(none)" { print $2 }'
-}
-
 apt_update() {
     say "Updating the package lists"
     as_root apt-get update -qq >&2
@@ -89,4 +89,31 @@ install_packages() {
     say "Installing ${missing[*]}"
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
         -o DPkg::Lock::Timeout=300 "${missing[@]}" </dev/null >&2
+}
+
+# Whether apt knows a package.
+is_available() {
+    is_installed "$1" || apt-cache show "$1" &>/dev/null
+}
+
+# compile DIRECTORY [MESON OPTION...]: builds the C code in that directory of the checkout.
+compile() {
+    local directory=$top/$1 log
+    shift
+    if [[ ! -f $directory/build.ninja ]]; then
+        log=$(meson setup "$@" "$directory" "$top" 2>&1) || die "meson failed: $log"
+    fi
+    if [[ -t 2 ]]; then
+        ninja -C "$directory" >&2
+    else
+        log=$(ninja -C "$directory" 2>&1) || die "cannot compile: $(grep -v '^\[' <<<"$log")"
+    fi
+}
+
+# link_asset TARGET NAME: makes build/share/NAME a link to TARGET, with no moment in between.
+link_asset() {
+    local link=$top/build/share/$2
+    [[ $(readlink "$link") != "$1" ]] || return 0
+    mkdir -p "${link%/*}"
+    ln --symbolic --force --no-target-directory "$1" "$link"
 }

@@ -1,0 +1,68 @@
+# Debian's own 6.12 kernels, unpacked into the cache and never installed. Source common.sh first.
+# shellcheck shell=bash disable=SC2154  # common.sh sets $cache and $out
+
+# What the emulated host loads, besides what these depend on. ext4 asks for its checksum by name.
+emulated_host_modules=(virtio_blk 9pnet_virtio 9p crc32c_generic ext4 kvm-amd tun veth loop)
+
+# The package that the flavour (amd64, cloud-amd64) stands for today, or nothing.
+kernel_package() {
+    LC_ALL=C apt-cache depends "linux-image-6.12-$1" "linux-image-$1" 2>/dev/null |
+        awk '$1 == "Depends:" && $2 ~ /^linux-image-6\.12\./ && !found++ { print $2 }'
+}
+
+download_kernel() {
+    local package
+    package=$(kernel_package "$1")
+    [[ -n $package ]] && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$package"
+}
+
+# Unpacks the flavour's package into ./package.
+unpack_kernel() {
+    command -v apt-get >/dev/null || die "Debian's $1 kernel can only be fetched with apt"
+    say "Fetching Debian's $1 kernel"
+    # Stale lists name no package, or one that the mirror has dropped.
+    download_kernel "$1" || { apt_update && download_kernel "$1"; } ||
+        die "apt offers no Linux 6.12 for $1; Debian 12 has it in bookworm-security"
+    dpkg-deb --extract ./*.deb package
+}
+
+# Unpacks a module into modules/, after those it depends on, numbered in the order of loading.
+add_module() {
+    local name=${1//-/_} packed dependency
+    [[ ! -e $name.seen ]] || return 0
+    touch "$name.seen"
+    packed=$(find package -name "${name//_/[-_]}.ko.xz")
+    [[ -n $packed ]] || die "Debian's kernel has no module $name"
+    xz --decompress --stdout "$packed" >"$name.ko"
+    for dependency in $(sed -zn 's/^depends=//p' "$name.ko" | tr ',\0' '  '); do
+        add_module "$dependency"
+    done
+    mv "$name.ko" "modules/$((100 + $(find modules -type f | wc -l)))-$name.ko"
+}
+
+build_emulated_host() {
+    local module
+    unpack_kernel "$(dpkg --print-architecture)"
+    mkdir modules
+    for module in "${emulated_host_modules[@]}"; do
+        add_module "$module"
+    done
+    find modules | sort | cpio --quiet --create --format newc --owner 0:0 >"$out/modules.cpio"
+    cp package/boot/vmlinuz-* "$out/kernel"
+}
+
+build_cloud_kernel() {
+    unpack_kernel "cloud-$(dpkg --print-architecture)"
+    cp package/boot/vmlinuz-* "$out/vmlinuz"
+    cp package/boot/config-* "$out/config"
+    mv "$(dirname "$(find package -name modules.order)")" "$out/modules"
+}
+
+# Each prints its directory in the cache. A newer package is fetched once that is deleted.
+emulated_host() {
+    cached "emulated-host-$(digest <"${BASH_SOURCE[0]}")" build_emulated_host
+}
+
+cloud_kernel() {
+    cached "cloud-kernel-$(digest <"${BASH_SOURCE[0]}")" build_cloud_kernel
+}
