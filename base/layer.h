@@ -31,6 +31,8 @@ struct layer_id {
     uint8_t bytes[16];
 };
 
+bool layer_id_equal(const struct layer_id *a, const struct layer_id *b);
+
 struct layer_info {
     enum layer_content content;
     uint32_t unit; /* every extent's start, length and offset is a multiple of this */

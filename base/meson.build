@@ -1,13 +1,25 @@
+# Static, because cloche-vm and the agent are. Each program links only the objects it uses.
 base_needs = [
   dependency('threads'),
+  dependency('libcap-ng', static: true),
+  dependency('liburing', static: true),
+  dependency('libxxhash', static: true),
 ]
 
 base = declare_dependency(
   include_directories: top,
   dependencies: base_needs,
   link_with: static_library('base',
+    'bitmap.c',
+    'confine.c',
     'error.c',
+    'guest_memory.c',
     'io.c',
+    'layer.c',
+    'layer_map.c',
     'log.c',
+    'loop.c',
+    'message.c',
+    'state.c',
     include_directories: top,
     dependencies: base_needs))

@@ -1,0 +1,115 @@
+#include "base/bitmap.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum {
+    WORD_BITS = 64,
+    BLOCK_BYTES = 4096,
+    BLOCK_BITS = BLOCK_BYTES * 8,
+};
+
+struct bitmap {
+    uint64_t *words;
+    size_t block_count;
+    bool used[]; /* false for a block that certainly has no bit set */
+};
+
+struct error *bitmap_new(uint64_t bits, struct bitmap **bitmap)
+{
+    size_t block_count = bits / BLOCK_BITS + 1;
+    AUTO_FREE struct bitmap *new = calloc(1, sizeof *new + block_count * sizeof new->used[0]);
+    if (!new)
+        return error_no_memory();
+    new->block_count = block_count;
+    new->words = mmap(NULL, block_count * BLOCK_BYTES, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (new->words == MAP_FAILED)
+        return error_host(errno, "map a bitmap of %zu KiB", block_count * BLOCK_BYTES / 1024);
+    /* A huge page would spend 2 MiB on one bit. A kernel without them refuses, which is as good. */
+    (void)madvise(new->words, block_count * BLOCK_BYTES, MADV_NOHUGEPAGE);
+    *bitmap = TAKE(new);
+    return NULL;
+}
+
+void bitmap_free(struct bitmap *bitmap)
+{
+    if (bitmap)
+        munmap(bitmap->words, bitmap->block_count * BLOCK_BYTES);
+    free(bitmap);
+}
+
+/* The bits of [bit, end) that lie in the word of `bit`. */
+static uint64_t word_mask(uint64_t bit, uint64_t end)
+{
+    uint64_t count = MIN(end - bit, (uint64_t)WORD_BITS);
+    return UINT64_MAX >> (WORD_BITS - count) << bit % WORD_BITS;
+}
+
+static uint64_t next_boundary(uint64_t bit, uint64_t step)
+{
+    return align_down(bit, step) + step;
+}
+
+void bitmap_set(struct bitmap *bitmap, uint64_t first, uint64_t count)
+{
+    for (uint64_t bit = first, end = first + count; bit < end;
+         bit = next_boundary(bit, WORD_BITS)) {
+        bitmap->words[bit / WORD_BITS] |= word_mask(bit, end);
+        bitmap->used[bit / BLOCK_BITS] = true;
+    }
+}
+
+void bitmap_clear(struct bitmap *bitmap, uint64_t first, uint64_t count)
+{
+    for (uint64_t bit = first, end = first + count; bit < end;) {
+        bool used = bitmap->used[bit / BLOCK_BITS];
+        if (used)
+            bitmap->words[bit / WORD_BITS] &= ~word_mask(bit, end);
+        bit = next_boundary(bit, used ? WORD_BITS : BLOCK_BITS);
+    }
+}
+
+void bitmap_clear_all(struct bitmap *bitmap)
+{
+    for (size_t block = 0; block < bitmap->block_count; block++) {
+        if (bitmap->used[block])
+            memset((char *)bitmap->words + block * BLOCK_BYTES, 0, BLOCK_BYTES);
+        bitmap->used[block] = false;
+    }
+}
+
+bool bitmap_test(const struct bitmap *bitmap, uint64_t bit)
+{
+    return bitmap->used[bit / BLOCK_BITS] && bitmap->words[bit / WORD_BITS] >> bit % WORD_BITS & 1;
+}
+
+void bitmap_merge(struct bitmap *bitmap, uint64_t first, const uint64_t *words, size_t word_count)
+{
+    for (size_t i = 0; i < word_count; i++) {
+        if (!words[i])
+            continue;
+        uint64_t bit = first + i * WORD_BITS;
+        bitmap->words[bit / WORD_BITS] |= words[i];
+        bitmap->used[bit / BLOCK_BITS] = true;
+    }
+}
+
+uint64_t bitmap_find(const struct bitmap *bitmap, bool value, uint64_t first, uint64_t end)
+{
+    for (uint64_t bit = first; bit < end;) {
+        if (!bitmap->used[bit / BLOCK_BITS]) {
+            if (!value)
+                return bit;
+            bit = next_boundary(bit, BLOCK_BITS);
+            continue;
+        }
+        uint64_t word = bitmap->words[bit / WORD_BITS];
+        uint64_t matches = (value ? word : ~word) & word_mask(bit, end);
+        if (matches)
+            return align_down(bit, WORD_BITS) + (uint64_t)__builtin_ctzll(matches);
+        bit = next_boundary(bit, WORD_BITS);
+    }
+    return end;
+}

@@ -1,0 +1,152 @@
+#include "base/guest_memory.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/io.h"
+
+/* Host and guest addresses agree modulo this, or KVM could never use a huge page. */
+#define HUGE_PAGE_BYTES (2 * MIB)
+
+struct guest_memory {
+    struct guest_region regions[GUEST_REGIONS_MAX];
+    size_t region_count;
+    struct iovec reservation; /* the RAM and the inaccessible pages around it */
+    uint8_t *base;
+    uint64_t size;
+    size_t page_size;
+    struct bitmap *dirty;
+};
+
+static struct error *map_between_guards(struct guest_memory *memory)
+{
+    size_t length = memory->size + 2 * HUGE_PAGE_BYTES;
+    uint8_t *start =
+        mmap(NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED)
+        return error_host(errno, "reserve %" PRIu64 " MiB of addresses", memory->size / MIB);
+    memory->reservation = (struct iovec){start, length};
+    memory->base = start + HUGE_PAGE_BYTES - (uintptr_t)start % HUGE_PAGE_BYTES;
+
+    if (mprotect(memory->base, memory->size, PROT_READ | PROT_WRITE) < 0)
+        return error_host(errno, "map %" PRIu64 " MiB of guest memory", memory->size / MIB);
+    /* Dirty logging makes KVM map small pages, so a huge one would only take more of the host. */
+    (void)madvise(memory->base, memory->size, MADV_NOHUGEPAGE);
+    return NULL;
+}
+
+struct error *guest_memory_new(const struct guest_region *regions, size_t region_count,
+                               struct guest_memory **memory)
+{
+    if (region_count > GUEST_REGIONS_MAX)
+        return error_host(EINVAL, "lay out %zu regions of guest memory", region_count);
+    AUTO(guest_memory_free) struct guest_memory *new = calloc(1, sizeof *new);
+    if (!new)
+        return error_no_memory();
+
+    new->page_size = (size_t)sysconf(_SC_PAGESIZE);
+    new->region_count = region_count;
+    for (size_t i = 0; i < region_count; i++) {
+        new->regions[i] = regions[i];
+        new->size += regions[i].size;
+    }
+    TRY(map_between_guards(new));
+    TRY(bitmap_new(new->size / new->page_size, &new->dirty));
+    *memory = TAKE(new);
+    return NULL;
+}
+
+void guest_memory_free(struct guest_memory *memory)
+{
+    if (!memory)
+        return;
+    if (memory->reservation.iov_base)
+        munmap(memory->reservation.iov_base, memory->reservation.iov_len);
+    bitmap_free(memory->dirty);
+    free(memory);
+}
+
+uint64_t guest_memory_size(const struct guest_memory *memory)
+{
+    return memory->size;
+}
+
+size_t guest_memory_page_size(const struct guest_memory *memory)
+{
+    return memory->page_size;
+}
+
+size_t guest_memory_regions(const struct guest_memory *memory, const struct guest_region **regions)
+{
+    *regions = memory->regions;
+    return memory->region_count;
+}
+
+uint8_t *guest_memory_base(const struct guest_memory *memory)
+{
+    return memory->base;
+}
+
+struct bitmap *guest_memory_dirty(const struct guest_memory *memory)
+{
+    return memory->dirty;
+}
+
+struct error *guest_memory_borrow(const struct guest_memory *memory, struct guest_address address,
+                                  uint64_t size, struct iovec *span)
+{
+    uint8_t *host = memory->base;
+    for (size_t i = 0; i < memory->region_count; i++) {
+        const struct guest_region *region = &memory->regions[i];
+        uint64_t inside = address.value - region->address.value;
+        if (address.value >= region->address.value && range_fits(inside, size, region->size)) {
+            *span = (struct iovec){host + inside, size};
+            return NULL;
+        }
+        host += region->size;
+    }
+    return error_guest("%" PRIu64 " bytes at %#" PRIx64 " are outside guest memory", size,
+                       address.value);
+}
+
+void guest_memory_mark(struct guest_memory *memory, struct iovec span)
+{
+    if (span.iov_len == 0)
+        return;
+    uint64_t offset = (uint64_t)((uint8_t *)span.iov_base - memory->base);
+    uint64_t first = offset / memory->page_size;
+    uint64_t last = (offset + span.iov_len - 1) / memory->page_size;
+    bitmap_set(memory->dirty, first, last - first + 1);
+}
+
+struct error *guest_memory_read(const struct guest_memory *memory, struct guest_address address,
+                                void *data, size_t size)
+{
+    struct iovec span;
+    TRY(guest_memory_borrow(memory, address, size, &span));
+    memcpy(data, span.iov_base, size);
+    return NULL;
+}
+
+struct error *guest_memory_write(struct guest_memory *memory, struct guest_address address,
+                                 const void *data, size_t size)
+{
+    struct iovec span;
+    TRY(guest_memory_borrow(memory, address, size, &span));
+    memcpy(span.iov_base, data, size);
+    guest_memory_mark(memory, span);
+    return NULL;
+}
+
+struct error *guest_memory_write_from_file(struct guest_memory *memory,
+                                           struct guest_address address, int fd,
+                                           uint64_t file_offset, size_t size)
+{
+    struct iovec span;
+    TRY(guest_memory_borrow(memory, address, size, &span));
+    struct error *error = read_all_at(fd, span.iov_base, size, file_offset);
+    guest_memory_mark(memory, span);
+    return error;
+}

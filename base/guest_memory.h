@@ -1,0 +1,62 @@
+/*
+ * A guest's RAM. Every access by the hypervisor goes through here, and every write is marked dirty:
+ * KVM's log knows only what the vCPUs wrote.
+ *
+ * RAM is one demand-paged mapping between two guard pages, which the guest sees as a few regions.
+ * An "offset" counts bytes in that mapping; layers use offsets. Marking is for one thread at a
+ * time: the loop's while devices run, otherwise the control thread's.
+ */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/bitmap.h"
+
+#define GUEST_REGIONS_MAX 2
+
+/* A guest-physical address. A type of its own, so that it is never taken for a host one. */
+struct guest_address {
+    uint64_t value;
+};
+
+#define GUEST_ADDRESS(number) ((struct guest_address){number})
+
+/* Address and size are multiples of 64 pages, except for the size of the last region. */
+struct guest_region {
+    struct guest_address address;
+    uint64_t size;
+};
+
+struct guest_memory;
+
+MUST_CHECK struct error *guest_memory_new(const struct guest_region *regions, size_t region_count,
+                                          struct guest_memory **memory);
+void guest_memory_free(struct guest_memory *memory);
+DEFINE_AUTO(struct guest_memory *, guest_memory_free)
+
+uint64_t guest_memory_size(const struct guest_memory *memory);
+size_t guest_memory_page_size(const struct guest_memory *memory);
+size_t guest_memory_regions(const struct guest_memory *memory, const struct guest_region **regions);
+
+/* A range that is not wholly inside one region is a guest error. */
+MUST_CHECK struct error *guest_memory_read(const struct guest_memory *memory,
+                                           struct guest_address address, void *data, size_t size);
+MUST_CHECK struct error *guest_memory_write(struct guest_memory *memory,
+                                            struct guest_address address, const void *data,
+                                            size_t size);
+MUST_CHECK struct error *guest_memory_write_from_file(struct guest_memory *memory,
+                                                      struct guest_address address, int fd,
+                                                      uint64_t file_offset, size_t size);
+
+/*
+ * Lends a range for I/O without copies. The guest may change it at any moment. Whoever writes to it
+ * calls guest_memory_mark once the write is complete.
+ */
+MUST_CHECK struct error *guest_memory_borrow(const struct guest_memory *memory,
+                                             struct guest_address address, uint64_t size,
+                                             struct iovec *span);
+void guest_memory_mark(struct guest_memory *memory, struct iovec span);
+
+/* For KVM and for layers: the whole mapping, and one bit for each of its pages. */
+uint8_t *guest_memory_base(const struct guest_memory *memory);
+struct bitmap *guest_memory_dirty(const struct guest_memory *memory);

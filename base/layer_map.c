@@ -1,0 +1,130 @@
+#include "base/layer_map.h"
+
+#include "base/state.h"
+
+static uint64_t end_of(const struct layer_extent *extent)
+{
+    return extent->start + extent->length;
+}
+
+void layer_map_clear(struct layer_map *map)
+{
+    free(map->pieces);
+    *map = (struct layer_map){0};
+}
+
+/* Appends what `below` has in [start, end). `*next` is the first piece that may still matter. */
+static void copy_visible(const struct layer_map *below, size_t *next, uint64_t start, uint64_t end,
+                         struct layer_map *result)
+{
+    for (; *next < below->count; ++*next) {
+        const struct layer_piece *piece = &below->pieces[*next];
+        uint64_t from = MAX(piece->extent.start, start), to = MIN(end_of(&piece->extent), end);
+        if (from < to) {
+            uint64_t offset = piece->extent.offset;
+            if (offset != LAYER_ZERO)
+                offset += from - piece->extent.start;
+            result->pieces[result->count++] =
+                (struct layer_piece){{from, to - from, offset}, piece->source};
+        }
+        if (end_of(&piece->extent) > end)
+            return;
+    }
+}
+
+struct error *layer_map_cover(const struct layer_map *below, const struct layer_extent *extents,
+                              size_t extent_count, int source, struct layer_map *result)
+{
+    /* Each extent adds itself, and splits at most one piece. */
+    struct layer_map new = {
+        .pieces = reallocarray(NULL, below->count + 2 * extent_count + 1, sizeof *new.pieces),
+    };
+    if (!new.pieces)
+        return error_no_memory();
+
+    size_t next = 0;
+    uint64_t position = 0;
+    for (size_t i = 0; i < extent_count; i++) {
+        copy_visible(below, &next, position, extents[i].start, &new);
+        new.pieces[new.count++] = (struct layer_piece){extents[i], source};
+        position = end_of(&extents[i]);
+    }
+    copy_visible(below, &next, position, UINT64_MAX, &new);
+
+    layer_map_clear(result);
+    *result = new;
+    return NULL;
+}
+
+const struct layer_piece *layer_map_find(const struct layer_map *map, uint64_t position)
+{
+    size_t low = 0, high = map->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (end_of(&map->pieces[middle].extent) <= position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < map->count ? &map->pieces[low] : NULL;
+}
+
+/* Adds the child of `*head` to the map, and makes it the head. */
+static struct error *load_child(int fd, int source, const struct layer_info *top,
+                                struct layer_id *head, struct layer_map *map)
+{
+    AUTO(layer_free) struct layer *layer = NULL;
+    TRY(layer_read(fd, &layer));
+    if (!layer->sealed)
+        return state_damaged("the layer was never sealed");
+    if (layer->info.content != top->content || layer->info.size != top->size ||
+        !layer_id_equal(&layer->info.parent, head))
+        return state_damaged("the layer belongs to another snapshot");
+    *head = layer->info.id;
+    return layer_map_cover(map, layer->extents, layer->extent_count, source, map);
+}
+
+struct error *layer_map_load(const int *fds, size_t depth, const struct layer_info *top,
+                             struct layer_map *map)
+{
+    const char *content = top->content == LAYER_MEMORY ? "memory" : "disk";
+    struct layer_id head = {0};
+    for (size_t i = 0; i < depth; i++)
+        TRY(error_wrap(load_child(fds[i], (int)i, top, &head, map), "read %s layer %zu of %zu",
+                       content, i + 1, depth));
+    if (!layer_id_equal(&head, &top->id))
+        return state_damaged("the %s layer belongs to another snapshot", content);
+    return NULL;
+}
+
+void layer_index_clear(struct layer_index *index)
+{
+    free(index->extents);
+    *index = (struct layer_index){0};
+}
+
+static bool continues(const struct layer_extent *last, const struct layer_extent *next)
+{
+    uint64_t offset = last->offset == LAYER_ZERO ? LAYER_ZERO : last->offset + last->length;
+    return next->start == end_of(last) && next->offset == offset;
+}
+
+struct error *layer_index_add(struct layer_index *index, struct layer_extent extent)
+{
+    if (index->count > 0 && continues(&index->extents[index->count - 1], &extent)) {
+        index->extents[index->count - 1].length += extent.length;
+        return NULL;
+    }
+    if (index->count == LAYER_EXTENTS_MAX)
+        return error_guest("the changes are scattered over more than %zu extents", index->count);
+    if (index->count == index->capacity) {
+        size_t capacity = MAX(2 * index->capacity, 64);
+        struct layer_extent *grown = reallocarray(index->extents, capacity, sizeof *grown);
+        if (!grown)
+            return error_no_memory();
+        index->extents = grown;
+        index->capacity = capacity;
+    }
+    index->extents[index->count++] = extent;
+    return NULL;
+}

@@ -1,0 +1,46 @@
+/* A chain of layers seen from above: for each byte, the newest layer that has something to say. */
+#pragma once
+
+#include "base/layer.h"
+
+struct layer_piece {
+    struct layer_extent extent;
+    int source; /* whatever names the layer's file to the map's owner */
+};
+
+/* Pieces are in order and do not overlap; the gaps are inherited. Starts as zeros. */
+struct layer_map {
+    struct layer_piece *pieces;
+    size_t count;
+};
+
+void layer_map_clear(struct layer_map *map);
+#define AUTO_LAYER_MAP __attribute__((cleanup(layer_map_clear)))
+
+/* Makes `*result` the map of `below` with one more layer on top. `result` may be `below`. */
+MUST_CHECK struct error *layer_map_cover(const struct layer_map *below,
+                                         const struct layer_extent *extents, size_t extent_count,
+                                         int source, struct layer_map *result);
+
+/* The first piece that ends after `position`, or NULL. */
+const struct layer_piece *layer_map_find(const struct layer_map *map, uint64_t position);
+
+/*
+ * Maps the sealed layers `fds`, oldest first; a piece's source is its index there. Each must be the
+ * child of the one before, and the last must have the content, size and id of `top`.
+ */
+MUST_CHECK struct error *layer_map_load(const int *fds, size_t depth, const struct layer_info *top,
+                                        struct layer_map *map);
+
+/* An index under construction. Starts as zeros. */
+struct layer_index {
+    struct layer_extent *extents;
+    size_t count;
+    size_t capacity;
+};
+
+void layer_index_clear(struct layer_index *index);
+#define AUTO_LAYER_INDEX __attribute__((cleanup(layer_index_clear)))
+
+/* Appends an extent, or lengthens the last one if this continues it. */
+MUST_CHECK struct error *layer_index_add(struct layer_index *index, struct layer_extent extent);
