@@ -30,6 +30,7 @@ static_link_args = sanitized ? [] : ['-static-pie']
 top = include_directories('.')
 
 subdir('base')
+subdir('devices')
 subdir('api/emulated')
 
 subdir('tests/unit')

@@ -1,0 +1,334 @@
+#include "devices/block/block.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <linux/virtio_blk.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "base/log.h"
+
+#define DISCARD_SECTORS_MAX (GIB / SECTOR_BYTES)
+#define PREFERRED_BLOCK_SHIFT 3 /* eight sectors: a page of the host's cache */
+
+struct request {
+    struct block *block;
+    struct loop_operation operation;
+    SLIST_ENTRY(request) idle_link;
+
+    struct chain chain;
+    uint32_t type;
+    uint64_t position, length, done; /* in bytes */
+    struct iovec chain_parts[VIRTQUEUE_SIZE_MAX];
+    struct iovec step_parts[VIRTQUEUE_SIZE_MAX];
+};
+
+struct block {
+    struct virtio_device device;
+    struct overlay *overlay; /* or NULL, and then the disk is `raw_slot` */
+    int raw_slot;
+    struct virtio_blk_config config;
+    char serial[VIRTIO_BLK_ID_BYTES];
+    size_t in_flight;
+    SLIST_HEAD(, request) idle_requests;
+};
+
+static struct block *block_of(struct virtio_device *device)
+{
+    return CONTAINER_OF(device, struct block, device);
+}
+
+static bool is_read_only(const struct block *block)
+{
+    return block->device.offered_features & VIRTIO_FEATURE(VIRTIO_BLK_F_RO);
+}
+
+/* The status is the last writable byte, which was checked to be there. */
+static void finish(struct request *request, uint8_t status)
+{
+    struct block *block = request->block;
+    const struct buffers *writable = &request->chain.writable;
+    size_t written = buffers_write(writable, writable->size - 1, &status, 1) ? writable->size : 0;
+    virtqueue_complete(&block->device.queues[0], &request->chain, written);
+    SLIST_INSERT_HEAD(&block->idle_requests, request, idle_link);
+    block->in_flight--;
+}
+
+static struct disk_place place_of_rest(const struct request *request)
+{
+    const struct block *block = request->block;
+    uint64_t position = request->position + request->done, length = request->length - request->done;
+    if (!block->overlay)
+        return (struct disk_place){block->raw_slot, position, length};
+    return request->type == VIRTIO_BLK_T_IN
+               ? overlay_place_to_read(block->overlay, position, length)
+               : overlay_place_to_write(block->overlay, position, length);
+}
+
+/* A read that spans layers, like any short transfer, takes several steps. */
+static void continue_transfer(struct request *request)
+{
+    struct loop *loop = request->block->device.loop;
+    while (request->done < request->length) {
+        struct disk_place place = place_of_rest(request);
+        if (request->type == VIRTIO_BLK_T_OUT) {
+            size_t count = buffers_slice(&request->chain.readable,
+                                         sizeof(struct virtio_blk_outhdr) + request->done,
+                                         place.length, request->step_parts);
+            loop_write(loop, &request->operation, place.slot, request->step_parts, count,
+                       place.offset);
+            return;
+        }
+        if (place.slot >= 0) {
+            size_t count = buffers_slice(&request->chain.writable, request->done, place.length,
+                                         request->step_parts);
+            loop_read(loop, &request->operation, place.slot, request->step_parts, count,
+                      place.offset);
+            return;
+        }
+        buffers_zero(&request->chain.writable, request->done, place.length);
+        request->done += place.length;
+    }
+    finish(request, VIRTIO_BLK_S_OK);
+}
+
+static void fail(struct request *request, int errnum)
+{
+    log_error_limited(error_host(errnum, "disk \"%.*s\": request %u at byte %" PRIu64,
+                                 VIRTIO_BLK_ID_BYTES, request->block->serial, request->type,
+                                 request->position + request->done));
+    finish(request, VIRTIO_BLK_S_IOERR);
+}
+
+static void transferred(struct request *request, int result)
+{
+    if (result < SECTOR_BYTES) {
+        fail(request, result < 0 ? -result : EIO);
+        return;
+    }
+    uint64_t length = align_down((uint64_t)result, SECTOR_BYTES);
+    if (request->type == VIRTIO_BLK_T_OUT && request->block->overlay)
+        overlay_record(request->block->overlay, request->position + request->done, length, false);
+    request->done += length;
+    continue_transfer(request);
+}
+
+static void punched(struct request *request, int result)
+{
+    if (request->block->overlay) {
+        /* The hole only saves space: the overlay's record is what makes the range read as zeros. */
+        overlay_record(request->block->overlay, request->position, request->length, true);
+        finish(request, VIRTIO_BLK_S_OK);
+    } else if (result == -EOPNOTSUPP) {
+        /* A discard is a hint, and a driver that needs zeros goes on to write them. */
+        finish(request,
+               request->type == VIRTIO_BLK_T_DISCARD ? VIRTIO_BLK_S_OK : VIRTIO_BLK_S_UNSUPP);
+    } else if (result < 0) {
+        fail(request, -result);
+    } else {
+        finish(request, VIRTIO_BLK_S_OK);
+    }
+}
+
+static void step_completed(struct loop_operation *operation, int result)
+{
+    struct request *request = CONTAINER_OF(operation, struct request, operation);
+    virtio_wake(&request->block->device);
+    if (request->type == VIRTIO_BLK_T_IN || request->type == VIRTIO_BLK_T_OUT)
+        transferred(request, result);
+    else if (request->type != VIRTIO_BLK_T_FLUSH)
+        punched(request, result);
+    else if (result < 0)
+        fail(request, -result);
+    else
+        finish(request, VIRTIO_BLK_S_OK);
+}
+
+static bool set_range(struct request *request, uint64_t sector, uint64_t length)
+{
+    const struct block *block = request->block;
+    request->position = sector * SECTOR_BYTES;
+    request->length = length;
+    return length % SECTOR_BYTES == 0 &&
+           range_fits(sector, length / SECTOR_BYTES, block->config.capacity) &&
+           (request->type == VIRTIO_BLK_T_IN || !is_read_only(block));
+}
+
+static void start_transfer(struct request *request, uint64_t sector, uint64_t length)
+{
+    if (set_range(request, sector, length))
+        continue_transfer(request);
+    else
+        finish(request, VIRTIO_BLK_S_IOERR);
+}
+
+static void start_discard(struct request *request)
+{
+    const struct buffers *readable = &request->chain.readable;
+    struct virtio_blk_discard_write_zeroes range;
+    uint32_t known_flags =
+        request->type == VIRTIO_BLK_T_WRITE_ZEROES ? VIRTIO_BLK_WRITE_ZEROES_FLAG_UNMAP : 0;
+
+    if (readable->size != sizeof(struct virtio_blk_outhdr) + sizeof range ||
+        !buffers_read(readable, sizeof(struct virtio_blk_outhdr), &range, sizeof range) ||
+        range.num_sectors == 0 || range.num_sectors > DISCARD_SECTORS_MAX ||
+        !set_range(request, range.sector, (uint64_t)range.num_sectors * SECTOR_BYTES)) {
+        finish(request, VIRTIO_BLK_S_IOERR);
+    } else if (range.flags & ~known_flags) {
+        finish(request, VIRTIO_BLK_S_UNSUPP);
+    } else {
+        struct disk_place place = place_of_rest(request);
+        loop_punch_hole(request->block->device.loop, &request->operation, place.slot, place.offset,
+                        place.length);
+    }
+}
+
+static void start_request(struct request *request, const struct virtio_blk_outhdr *header)
+{
+    struct block *block = request->block;
+    const struct chain *chain = &request->chain;
+    request->type = header->type;
+    request->position = request->done = 0;
+
+    switch (header->type) {
+    case VIRTIO_BLK_T_IN:
+        start_transfer(request, header->sector, chain->writable.size - 1);
+        break;
+    case VIRTIO_BLK_T_OUT:
+        start_transfer(request, header->sector, chain->readable.size - sizeof *header);
+        break;
+    case VIRTIO_BLK_T_DISCARD:
+    case VIRTIO_BLK_T_WRITE_ZEROES:
+        start_discard(request);
+        break;
+    case VIRTIO_BLK_T_FLUSH:
+        if (block->overlay || is_read_only(block))
+            finish(request, VIRTIO_BLK_S_OK);
+        else
+            loop_sync(block->device.loop, &request->operation, block->raw_slot);
+        break;
+    case VIRTIO_BLK_T_GET_ID: {
+        size_t size = MIN(chain->writable.size - 1, sizeof block->serial);
+        bool written = buffers_write(&chain->writable, 0, block->serial, size);
+        finish(request, written ? VIRTIO_BLK_S_OK : VIRTIO_BLK_S_IOERR);
+        break;
+    }
+    default:
+        finish(request, VIRTIO_BLK_S_UNSUPP);
+    }
+}
+
+/* Makes sure of one idle request. There are never more requests than the queue has chains. */
+static struct error *reserve_request(struct block *block)
+{
+    if (!SLIST_EMPTY(&block->idle_requests))
+        return NULL;
+    struct request *request = malloc(sizeof *request);
+    if (!request)
+        return error_no_memory();
+    request->block = block;
+    request->operation = (struct loop_operation){.complete = step_completed};
+    SLIST_INSERT_HEAD(&block->idle_requests, request, idle_link);
+    return NULL;
+}
+
+static struct error *serve(struct virtio_device *device)
+{
+    struct block *block = block_of(device);
+    while (virtqueue_has_chain(&device->queues[0])) {
+        TRY(reserve_request(block));
+        struct request *request = SLIST_FIRST(&block->idle_requests);
+        TRY(virtqueue_pop(&device->queues[0], request->chain_parts, &request->chain));
+
+        struct virtio_blk_outhdr header;
+        if (!buffers_read(&request->chain.readable, 0, &header, sizeof header) ||
+            request->chain.writable.size == 0)
+            return error_guest("a request lacks its header or its status byte");
+        SLIST_REMOVE_HEAD(&block->idle_requests, idle_link);
+        block->in_flight++;
+        start_request(request, &header);
+    }
+    return NULL;
+}
+
+static bool settle(struct virtio_device *device)
+{
+    return block_of(device)->in_flight == 0;
+}
+
+static void block_free(struct virtio_device *device)
+{
+    struct block *block = block_of(device);
+    for (struct request *request; (request = SLIST_FIRST(&block->idle_requests));) {
+        SLIST_REMOVE_HEAD(&block->idle_requests, idle_link);
+        free(request);
+    }
+    loop_remove_file(device->loop, &block->raw_slot);
+    free(block);
+}
+
+static const struct virtio_operations operations = {
+    .name = "blk",
+    .id = VIRTIO_ID_BLOCK,
+    .queue_count = 1,
+    .serve = serve,
+    .settle = settle,
+    .free = block_free,
+};
+
+#define READ_FEATURES (VIRTIO_FEATURE(VIRTIO_BLK_F_SEG_MAX) | VIRTIO_FEATURE(VIRTIO_BLK_F_TOPOLOGY))
+#define WRITE_FEATURES                                                                             \
+    (VIRTIO_FEATURE(VIRTIO_BLK_F_DISCARD) | VIRTIO_FEATURE(VIRTIO_BLK_F_WRITE_ZEROES))
+
+static struct error *block_new(struct loop *loop, uint64_t size, uint64_t features,
+                               const char *serial, struct virtio_device **device)
+{
+    struct block *block = calloc(1, sizeof *block);
+    if (!block)
+        return error_no_memory();
+    block->device = (struct virtio_device){&operations, loop, READ_FEATURES | features,
+                                           &block->config, sizeof block->config};
+    block->raw_slot = -1;
+    block->config = (struct virtio_blk_config){
+        .capacity = size / SECTOR_BYTES,
+        .seg_max = VIRTQUEUE_SIZE_MAX - 2, /* header and status are buffers too */
+        .physical_block_exp = PREFERRED_BLOCK_SHIFT,
+        .min_io_size = 1 << PREFERRED_BLOCK_SHIFT,
+        .max_discard_sectors = DISCARD_SECTORS_MAX,
+        .max_discard_seg = 1,
+        .discard_sector_alignment = 1 << PREFERRED_BLOCK_SHIFT,
+        .max_write_zeroes_sectors = DISCARD_SECTORS_MAX,
+        .max_write_zeroes_seg = 1,
+        .write_zeroes_may_unmap = 1,
+    };
+    memcpy(block->serial, serial, strnlen(serial, sizeof block->serial));
+    *device = &block->device;
+    return NULL;
+}
+
+struct error *block_new_overlay(struct loop *loop, struct overlay *overlay,
+                                struct virtio_device **device)
+{
+    TRY(block_new(loop, overlay_size(overlay), WRITE_FEATURES, "root", device));
+    block_of(*device)->overlay = overlay;
+    return NULL;
+}
+
+struct error *block_new_raw(struct loop *loop, int fd, bool read_only, const char *serial,
+                            struct virtio_device **device)
+{
+    uint64_t size;
+    TRY(file_size(fd, &size));
+    if (size == 0 || size % SECTOR_BYTES != 0)
+        return error_input("invalid_drive",
+                           "its size, %" PRIu64 " bytes, is not a positive multiple of %d", size,
+                           SECTOR_BYTES);
+
+    uint64_t features = read_only ? VIRTIO_FEATURE(VIRTIO_BLK_F_RO)
+                                  : WRITE_FEATURES | VIRTIO_FEATURE(VIRTIO_BLK_F_FLUSH);
+    AUTO(virtio_device_free) struct virtio_device *new = NULL;
+    TRY(block_new(loop, size, features, serial, &new));
+    TRY(loop_add_file(loop, fd, &block_of(new)->raw_slot));
+    *device = TAKE(new);
+    return NULL;
+}

@@ -1,0 +1,16 @@
+/* virtio-blk (virtio 1.2, section 5.2), with as many requests in flight as the queue holds. */
+#pragma once
+
+#include "devices/block/overlay.h"
+#include "devices/virtio/device.h"
+
+/*
+ * The root disk. `overlay` must outlive the device. It has no cache to flush: what it holds ends
+ * with the VM, and becomes durable only as part of a snapshot.
+ */
+MUST_CHECK struct error *block_new_overlay(struct loop *loop, struct overlay *overlay,
+                                           struct virtio_device **device);
+
+/* An extra drive: the file or block device `fd`, borrowed, as it is. `serial` is up to 20 bytes. */
+MUST_CHECK struct error *block_new_raw(struct loop *loop, int fd, bool read_only,
+                                       const char *serial, struct virtio_device **device);

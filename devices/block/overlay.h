@@ -1,0 +1,53 @@
+/*
+ * A private disk over a shared image: sealed layers in between, and on top a sparse file that holds
+ * each written sector at its own offset. Sectors are the unit, so no write ever reads first.
+ *
+ * The overlay keeps the books and the block device moves the bytes. For the loop's thread.
+ */
+#pragma once
+
+#include "base/layer_map.h"
+#include "base/loop.h"
+
+#define SECTOR_BYTES 512
+
+struct overlay;
+
+/* Descriptors are borrowed throughout. Past the image's end the disk reads as zeros. */
+MUST_CHECK struct error *overlay_new(struct loop *loop, int image_fd, int top_fd, uint64_t size,
+                                     struct overlay **overlay);
+void overlay_free(struct overlay *overlay);
+DEFINE_AUTO(struct overlay *, overlay_free)
+
+uint64_t overlay_size(const struct overlay *overlay);
+
+/* Where some bytes of a disk are. */
+struct disk_place {
+    int slot; /* of the file in the loop, or -1 for zeros */
+    uint64_t offset;
+    uint64_t length;
+};
+
+/* Ranges are whole sectors inside the disk. A read may find only the start of its range here. */
+struct disk_place overlay_place_to_read(const struct overlay *overlay, uint64_t position,
+                                        uint64_t length);
+struct disk_place overlay_place_to_write(const struct overlay *overlay, uint64_t position,
+                                         uint64_t length);
+
+/* Records a completed write, or that the range now reads as zeros. */
+void overlay_record(struct overlay *overlay, uint64_t position, uint64_t length, bool zeros);
+
+/* The next two need a disk with no request in flight, and change nothing if they fail. */
+
+/* Puts the sealed layers `fds`, oldest first and ending in `id`, in place of those below the top.
+ */
+MUST_CHECK struct error *overlay_load(struct overlay *overlay, const int *fds, size_t depth,
+                                      const struct layer_id *id);
+
+/*
+ * Finishes the top as a layer, from now on read through `read_only_fd`, and starts a new top in the
+ * empty file `next_top_fd`. Keeps no way to write the old one.
+ */
+MUST_CHECK struct error *overlay_finish_top(struct overlay *overlay, const struct layer_id *id,
+                                            const struct layer_id *parent, int read_only_fd,
+                                            int next_top_fd);

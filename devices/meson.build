@@ -1,0 +1,19 @@
+# A device gets guest memory, an interrupt line and the loop, never the VM: none of this needs KVM.
+virtio = declare_dependency(
+  dependencies: base,
+  link_with: static_library('virtio',
+    'virtio/buffers.c', 'virtio/mmio.c', 'virtio/queue.c', 'virtio/window.c',
+    dependencies: base))
+
+devices = {}
+foreach name, component : {
+  'block': [virtio, ['block/block.c', 'block/overlay.c']],
+  'net': [virtio, ['net/net.c']],
+  'rng': [virtio, ['rng/rng.c']],
+  'serial': [base, ['serial/serial.c']],
+  'vsock': [virtio, ['vsock/connection.c', 'vsock/vsock.c']],
+}
+  devices += {name: declare_dependency(
+    dependencies: component[0],
+    link_with: static_library(name, component[1], dependencies: component[0]))}
+endforeach

@@ -1,0 +1,235 @@
+#include "devices/net/net.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/if_tun.h>
+#include <linux/virtio_net.h>
+#include <sys/ioctl.h>
+
+#include "base/log.h"
+#include "devices/virtio/window.h"
+
+enum {
+    RECEIVE_QUEUE,
+    TRANSMIT_QUEUE,
+    QUEUE_COUNT
+};
+
+#define HEADER_BYTES sizeof(struct virtio_net_hdr_v1)
+
+/* The header, an Ethernet header with a VLAN tag, and the largest IPv6 packet. */
+#define FRAME_BYTES_MAX (HEADER_BYTES + 18 + 40 + 65535)
+
+#define TRANSMISSIONS_MAX 32
+
+#define FEATURES                                                                                   \
+    (VIRTIO_FEATURE(VIRTIO_NET_F_MAC) | VIRTIO_FEATURE(VIRTIO_NET_F_MRG_RXBUF) |                   \
+     VIRTIO_FEATURE(VIRTIO_NET_F_CSUM) | VIRTIO_FEATURE(VIRTIO_NET_F_HOST_TSO4) |                  \
+     VIRTIO_FEATURE(VIRTIO_NET_F_HOST_TSO6) | VIRTIO_FEATURE(VIRTIO_NET_F_HOST_ECN) |              \
+     VIRTIO_FEATURE(VIRTIO_NET_F_GUEST_CSUM) | VIRTIO_FEATURE(VIRTIO_NET_F_GUEST_TSO4) |           \
+     VIRTIO_FEATURE(VIRTIO_NET_F_GUEST_TSO6) | VIRTIO_FEATURE(VIRTIO_NET_F_GUEST_ECN))
+
+/* Every machine has the same address, as every clone would. The agent sets its own on a TAP. */
+static const struct virtio_net_config config = {.mac = {0x02, 0xc1, 0x0c, 0x4e, 0x00, 0x01}};
+
+struct transmission {
+    struct net *net;
+    struct loop_operation operation;
+    SLIST_ENTRY(transmission) idle_link;
+    struct chain chain;
+    struct iovec parts[VIRTQUEUE_SIZE_MAX];
+};
+
+struct net {
+    struct virtio_device device;
+    int link_fd;
+    int link_slot;
+    bool link_up;
+
+    struct loop_operation reception;
+    size_t in_flight;
+    SLIST_HEAD(, transmission) idle_transmissions;
+    struct window window;
+};
+
+static struct net *net_of(struct virtio_device *device)
+{
+    return CONTAINER_OF(device, struct net, device);
+}
+
+static void transmitted(struct loop_operation *operation, int result)
+{
+    /* A frame that the link refuses is lost, as on any Ethernet. */
+    struct transmission *transmission = CONTAINER_OF(operation, struct transmission, operation);
+    struct net *net = transmission->net;
+    virtqueue_complete(&net->device.queues[TRANSMIT_QUEUE], &transmission->chain, 0);
+    SLIST_INSERT_HEAD(&net->idle_transmissions, transmission, idle_link);
+    net->in_flight--;
+    virtio_wake(&net->device);
+}
+
+static struct error *reserve_transmission(struct net *net)
+{
+    if (!SLIST_EMPTY(&net->idle_transmissions))
+        return NULL;
+    struct transmission *transmission = malloc(sizeof *transmission);
+    if (!transmission)
+        return error_no_memory();
+    transmission->net = net;
+    transmission->operation = (struct loop_operation){.complete = transmitted};
+    SLIST_INSERT_HEAD(&net->idle_transmissions, transmission, idle_link);
+    return NULL;
+}
+
+static struct error *transmit(struct net *net)
+{
+    struct virtqueue *queue = &net->device.queues[TRANSMIT_QUEUE];
+    while (net->in_flight < TRANSMISSIONS_MAX && virtqueue_has_chain(queue)) {
+        TRY(reserve_transmission(net));
+        struct transmission *transmission = SLIST_FIRST(&net->idle_transmissions);
+        TRY(virtqueue_pop(queue, transmission->parts, &transmission->chain));
+
+        const struct buffers *frame = &transmission->chain.readable;
+        if (!net->link_up || frame->size <= HEADER_BYTES || frame->size > FRAME_BYTES_MAX) {
+            virtqueue_complete(queue, &transmission->chain, 0);
+            continue;
+        }
+        SLIST_REMOVE_HEAD(&net->idle_transmissions, idle_link);
+        net->in_flight++;
+        loop_write(net->device.loop, &transmission->operation, net->link_slot, frame->parts,
+                   frame->count, LOOP_STREAM);
+    }
+    return NULL;
+}
+
+/* Completes the chains that a frame of `size` bytes has filled (section 5.1.6.4). */
+static void deliver(struct net *net, size_t size)
+{
+    struct window *window = &net->window;
+    uint16_t count = 0;
+    for (size_t covered = 0; covered < size; count++)
+        covered += window->chains[count].writable.size;
+    if (!buffers_write(&window->chains[0].writable, offsetof(struct virtio_net_hdr_v1, num_buffers),
+                       &count, sizeof count))
+        return;
+
+    for (size_t i = 0; i < count; i++) {
+        size_t written = MIN(size, window->chains[i].writable.size);
+        virtqueue_complete(window->queue, &window->chains[i], written);
+        size -= written;
+    }
+    window_advance(window, count);
+}
+
+static void received(struct loop_operation *operation, int result)
+{
+    struct net *net = CONTAINER_OF(operation, struct net, reception);
+    if (result > 0) {
+        deliver(net, MIN((size_t)result, net->window.size));
+    } else if (result != -ECANCELED && result != -EINVAL) {
+        /* EINVAL is about one frame, of a kind that no virtio header describes. */
+        log_error_limited(error_host(-result, "the network link has closed"));
+        net->link_up = false;
+    }
+    virtio_wake(&net->device);
+}
+
+/* A read takes one frame and drops what does not fit, so it waits for room for the largest. */
+static struct error *receive(struct net *net)
+{
+    struct window *window = &net->window;
+    if (!net->link_up || net->reception.busy)
+        return NULL;
+    size_t wanted = virtio_has_feature(&net->device, VIRTIO_NET_F_MRG_RXBUF) ? FRAME_BYTES_MAX : 1;
+    TRY(window_fill(window, wanted, HEADER_BYTES));
+    if (window->count > 0 && (window->size >= wanted || window_is_full(window)))
+        loop_read(net->device.loop, &net->reception, net->link_slot, window->parts,
+                  window->part_count, LOOP_STREAM);
+    return NULL;
+}
+
+static struct error *serve(struct virtio_device *device)
+{
+    TRY(transmit(net_of(device)));
+    return receive(net_of(device));
+}
+
+static unsigned tap_offloads(const struct virtio_device *device)
+{
+    if (!virtio_has_feature(device, VIRTIO_NET_F_GUEST_CSUM))
+        return 0;
+    unsigned segments = (virtio_has_feature(device, VIRTIO_NET_F_GUEST_TSO4) ? TUN_F_TSO4 : 0) |
+                        (virtio_has_feature(device, VIRTIO_NET_F_GUEST_TSO6) ? TUN_F_TSO6 : 0);
+    if (segments && virtio_has_feature(device, VIRTIO_NET_F_GUEST_ECN))
+        segments |= TUN_F_TSO_ECN;
+    return TUN_F_CSUM | segments;
+}
+
+/* The settings live in the TAP device, so a restored machine has to make them again. */
+static struct error *start(struct virtio_device *device)
+{
+    struct net *net = net_of(device);
+    int header_size = HEADER_BYTES;
+    if (!net->link_up)
+        return NULL;
+    if (ioctl(net->link_fd, TUNSETVNETHDRSZ, &header_size) < 0)
+        return errno == ENOTTY ? NULL : error_host(errno, "set the TAP device's header size");
+    if (ioctl(net->link_fd, TUNSETOFFLOAD, (unsigned long)tap_offloads(device)) < 0)
+        return error_host(errno, "set the TAP device's offloads");
+    return NULL;
+}
+
+static bool settle(struct virtio_device *device)
+{
+    struct net *net = net_of(device);
+    loop_cancel(device->loop, &net->reception);
+    if (net->reception.busy || net->in_flight > 0)
+        return false;
+    window_put_back(&net->window);
+    return true;
+}
+
+static void net_free(struct virtio_device *device)
+{
+    struct net *net = net_of(device);
+    for (struct transmission *idle; (idle = SLIST_FIRST(&net->idle_transmissions));) {
+        SLIST_REMOVE_HEAD(&net->idle_transmissions, idle_link);
+        free(idle);
+    }
+    loop_remove_file(device->loop, &net->link_slot);
+    fd_close(&net->link_fd);
+    free(net);
+}
+
+static const struct virtio_operations operations = {
+    .name = "net",
+    .id = VIRTIO_ID_NET,
+    .queue_count = QUEUE_COUNT,
+    .start = start,
+    .serve = serve,
+    .settle = settle,
+    .free = net_free,
+};
+
+struct error *net_new(struct loop *loop, int link_fd, struct virtio_device **device)
+{
+    struct net *net = calloc(1, sizeof *net);
+    if (!net)
+        return error_no_memory();
+    net->device = (struct virtio_device){&operations, loop, FEATURES, &config, sizeof config};
+    net->link_fd = net->link_slot = -1;
+    net->reception.complete = received;
+    net->window.queue = &net->device.queues[RECEIVE_QUEUE];
+    AUTO(virtio_device_free) struct virtio_device *new = &net->device;
+
+    if (link_fd >= 0) {
+        /* Before Linux 6.4, io_uring would give each read of a blocking TAP device to a worker. */
+        net->link_fd = fcntl(link_fd, F_DUPFD_CLOEXEC, 0);
+        if (net->link_fd < 0 || fcntl(net->link_fd, F_SETFL, O_NONBLOCK) < 0)
+            return error_host(errno, "keep the network link");
+        TRY(loop_add_file(loop, link_fd, &net->link_slot));
+        net->link_up = true;
+    }
+    *device = TAKE(new);
+    return NULL;
+}

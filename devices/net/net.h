@@ -1,0 +1,11 @@
+/* virtio-net (virtio 1.2, section 5.1), with checksum and segmentation offloads both ways. */
+#pragma once
+
+#include "devices/virtio/device.h"
+
+/*
+ * `link_fd`, borrowed, carries one frame behind a 12-byte virtio header in each read and write: a
+ * TAP device, which is told what offloads the guest takes, or a packet socket. With -1 the device
+ * is unconnected, and drops what the guest sends.
+ */
+MUST_CHECK struct error *net_new(struct loop *loop, int link_fd, struct virtio_device **device);

@@ -1,0 +1,62 @@
+/* A split virtqueue from the device's side (virtio 1.2, section 2.7). For the loop's thread. */
+#pragma once
+
+#include <linux/virtio_ring.h>
+
+#include "base/guest_memory.h"
+#include "devices/virtio/buffers.h"
+
+/* Also the most buffers that one chain may have. */
+#define VIRTQUEUE_SIZE_MAX 256
+
+/* What the driver chose, and how far the device has come. Plain, untrusted data. */
+struct virtqueue_state {
+    uint32_t size;
+    uint32_t ready;
+    uint64_t descriptors, available, used; /* guest addresses */
+    uint16_t position; /* in both rings: a queue is saved only with no chain outstanding */
+};
+
+struct virtqueue {
+    struct guest_memory *memory;
+    uint16_t size; /* 0 while the queue is not in use */
+    bool event_index;
+    const struct vring_desc *descriptors;
+    struct vring_avail *available;
+    struct vring_used *used;
+    uint16_t next_available;
+    uint16_t next_used;
+    uint16_t published_used;
+};
+
+/* A request: what the device may read, then what it may write. */
+struct chain {
+    uint16_t head;
+    struct buffers readable;
+    struct buffers writable;
+};
+
+/* Checks `state` and starts from it, the same for a driver's set-up and for a snapshot. */
+MUST_CHECK struct error *virtqueue_activate(struct virtqueue *queue, struct guest_memory *memory,
+                                            const struct virtqueue_state *state, uint64_t features);
+
+/*
+ * Whether a chain waits. If none does, the driver is asked to notify of the next. No more than a
+ * queue's size of chains can be taken between two calls of virtqueue_publish.
+ */
+bool virtqueue_has_chain(struct virtqueue *queue);
+
+/* Takes the chain that waits. Its buffers are listed in `parts`, which must outlive it. */
+MUST_CHECK struct error *virtqueue_pop(struct virtqueue *queue,
+                                       struct iovec parts[static VIRTQUEUE_SIZE_MAX],
+                                       struct chain *chain);
+
+/* Puts back the last `count` chains taken, untouched. */
+void virtqueue_unpop(struct virtqueue *queue, size_t count);
+
+/* Hands a chain back and marks all its writable buffers dirty. The driver sees it once published.
+ */
+void virtqueue_complete(struct virtqueue *queue, const struct chain *chain, size_t written);
+
+/* Shows the driver what was completed, and returns whether it wants an interrupt for that. */
+bool virtqueue_publish(struct virtqueue *queue);

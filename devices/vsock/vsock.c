@@ -1,0 +1,453 @@
+#include "devices/vsock/vsock.h"
+
+#include <errno.h>
+#include <linux/virtio_ids.h>
+
+#include "base/log.h"
+#include "devices/virtio/window.h"
+#include "devices/vsock/connection.h"
+
+enum {
+    RECEIVE_QUEUE,
+    TRANSMIT_QUEUE,
+    EVENT_QUEUE,
+    QUEUE_COUNT
+};
+
+#define HEADER_BYTES sizeof(struct virtio_vsock_hdr)
+#define READ_BYTES_MAX (128 * KIB)
+#define BUCKET_COUNT 128
+
+/* Far from the ports that a guest dials. The count is saved, so no port returns soon. */
+#define FIRST_HOST_PORT (UINT32_C(1) << 30)
+
+/* The guest cannot use up the connections that the host needs to reach it. */
+#define GUEST_CONNECTIONS_MAX (VSOCK_CONNECTIONS_MAX / 2)
+
+/* Bounds resets owed plus connections, each of which may come to owe one. */
+#define RESETS_MAX (2 * VSOCK_CONNECTIONS_MAX)
+
+/* One read or write between a socket and guest buffers. It does not wait, so it ends next turn. */
+struct transfer {
+    struct loop_operation operation;
+    struct connection *connection;
+    struct msghdr message;
+    size_t length;
+};
+
+struct vsock {
+    struct virtio_device device;
+    vsock_dialled *dialled;
+    void *context;
+
+    LIST_HEAD(, connection) buckets[BUCKET_COUNT];
+    TAILQ_HEAD(, connection) speakers; /* may have something for the guest; served in turn */
+    size_t connection_count, guest_connection_count;
+    uint32_t dial_count;
+    size_t reset_count;
+
+    struct transfer sending, reading;
+    size_t packet_limit; /* of the read in flight */
+    struct chain sent_chain;
+    struct window window;
+    struct iovec sent_chain_parts[VIRTQUEUE_SIZE_MAX];
+    struct iovec send_parts[VIRTQUEUE_SIZE_MAX];
+    struct iovec read_parts[WINDOW_PARTS_MAX];
+    struct port_pair resets[RESETS_MAX];
+};
+
+static const struct virtio_vsock_config config = {.guest_cid = VSOCK_GUEST_CID};
+
+static struct vsock *vsock_of(struct virtio_device *device)
+{
+    return CONTAINER_OF(device, struct vsock, device);
+}
+
+static size_t bucket_of(struct port_pair ports)
+{
+    return (ports.host ^ ports.guest) % BUCKET_COUNT;
+}
+
+static struct connection *find(struct vsock *vsock, struct port_pair ports)
+{
+    struct connection *connection;
+    LIST_FOREACH(connection, &vsock->buckets[bucket_of(ports)], bucket_link) {
+        if (connection->ports.host == ports.host && connection->ports.guest == ports.guest &&
+            !connection_has_ended(connection))
+            return connection;
+    }
+    return NULL;
+}
+
+static bool has_room_for_reset(const struct vsock *vsock)
+{
+    return vsock->reset_count + vsock->connection_count < RESETS_MAX;
+}
+
+static void set_speaking(struct vsock *vsock, struct connection *connection, bool speaking)
+{
+    if (speaking && !connection->queued)
+        TAILQ_INSERT_TAIL(&vsock->speakers, connection, queue_link);
+    if (!speaking && connection->queued)
+        TAILQ_REMOVE(&vsock->speakers, connection, queue_link);
+    connection->queued = speaking;
+}
+
+/* Follows up on any change to a connection, which may be gone afterwards. */
+static void review(struct connection *connection)
+{
+    struct vsock *vsock = connection->owner;
+    set_speaking(vsock, connection,
+                 connection_owes_packet(connection) || connection_sendable(connection) > 0);
+    if (connection_has_ended(connection) && connection->known_to_guest) {
+        connection->known_to_guest = false;
+        vsock->resets[vsock->reset_count++] = connection->ports;
+    }
+    if (connection->phase == CONNECTION_CLOSED && !connection_is_busy(connection) &&
+        connection != vsock->sending.connection && connection != vsock->reading.connection) {
+        LIST_REMOVE(connection, bucket_link);
+        vsock->connection_count--;
+        vsock->guest_connection_count -= connection->from_guest;
+        connection_free(connection);
+    }
+}
+
+static void review_and_wake(struct connection *connection)
+{
+    virtio_wake(&((struct vsock *)connection->owner)->device);
+    review(connection);
+}
+
+static void adopt(struct vsock *vsock, struct connection *connection)
+{
+    connection->owner = vsock;
+    connection->changed = review_and_wake;
+    connection->known_to_guest = connection->from_guest;
+    LIST_INSERT_HEAD(&vsock->buckets[bucket_of(connection->ports)], connection, bucket_link);
+    vsock->connection_count++;
+    vsock->guest_connection_count += connection->from_guest;
+}
+
+struct error *vsock_connect(struct virtio_device *device, uint32_t guest_port, int fd,
+                            bool announce)
+{
+    struct vsock *vsock = vsock_of(device);
+    if (vsock->connection_count == VSOCK_CONNECTIONS_MAX || !has_room_for_reset(vsock))
+        return error_input("too_many_connections", "the VM has its limit of %d vsock connections",
+                           VSOCK_CONNECTIONS_MAX);
+    struct port_pair ports = {.guest = guest_port};
+    do
+        ports.host = FIRST_HOST_PORT + vsock->dial_count++ % FIRST_HOST_PORT;
+    while (find(vsock, ports));
+
+    AUTO(connection_free) struct connection *connection = NULL;
+    TRY(connection_new(device->loop, ports, false, &connection));
+    TRY(connection_attach(connection, fd));
+    connection->announce = announce;
+    adopt(vsock, connection);
+    review_and_wake(TAKE(connection));
+    return NULL;
+}
+
+struct error *vsock_answer(struct virtio_device *device, uint32_t host_port, uint32_t guest_port,
+                           int fd)
+{
+    struct connection *connection =
+        find(vsock_of(device), (struct port_pair){host_port, guest_port});
+    if (!connection || connection->phase != CONNECTION_RINGING)
+        return NULL; /* the guest has given up */
+    struct error *error = fd < 0 ? NULL : connection_attach(connection, fd);
+    if (fd < 0 || error)
+        connection_end(connection, false);
+    review_and_wake(connection);
+    return error;
+}
+
+static bool ring_the_host(struct vsock *vsock, struct port_pair ports,
+                          const struct virtio_vsock_hdr *request)
+{
+    if (vsock->connection_count == VSOCK_CONNECTIONS_MAX ||
+        vsock->guest_connection_count == GUEST_CONNECTIONS_MAX)
+        return false;
+    AUTO(connection_free) struct connection *connection = NULL;
+    log_error_limited(connection_new(vsock->device.loop, ports, true, &connection));
+    if (!connection || !vsock->dialled(vsock->context, ports.host, ports.guest))
+        return false;
+    connection->guest_buffer = request->buf_alloc;
+    connection->guest_forwarded = request->fwd_cnt;
+    adopt(vsock, TAKE(connection));
+    return true;
+}
+
+static void sent(struct loop_operation *operation, int result)
+{
+    struct vsock *vsock = CONTAINER_OF(operation, struct vsock, sending.operation);
+    struct connection *connection = TAKE(vsock->sending.connection);
+    connection_forward(connection, &vsock->sent_chain.readable, vsock->sending.length, result);
+    virtqueue_complete(&vsock->device.queues[TRANSMIT_QUEUE], &vsock->sent_chain, 0);
+    review_and_wake(connection);
+}
+
+static void forward_payload(struct vsock *vsock, struct connection *connection, size_t length)
+{
+    const struct buffers *packet = &vsock->sent_chain.readable;
+    if (!connection_can_send_directly(connection)) {
+        connection_forward(connection, packet, length, 0);
+        return;
+    }
+    struct transfer *sending = &vsock->sending;
+    sending->connection = connection;
+    sending->length = length;
+    sending->message = (struct msghdr){
+        .msg_iov = vsock->send_parts,
+        .msg_iovlen = buffers_slice(packet, HEADER_BYTES, length, vsock->send_parts),
+    };
+    loop_send(vsock->device.loop, &sending->operation, connection->slot, &sending->message,
+              MSG_DONTWAIT);
+}
+
+static void handle_packet(struct vsock *vsock, const struct virtio_vsock_hdr *header)
+{
+    struct port_pair ports = {header->dst_port, header->src_port};
+    struct virtio_vsock_hdr reply = vsock_header(ports, VIRTIO_VSOCK_OP_RST);
+    if (header->src_cid != reply.dst_cid || header->dst_cid != reply.src_cid)
+        return;
+
+    bool is_stream = header->type == VIRTIO_VSOCK_TYPE_STREAM;
+    struct connection *connection = is_stream ? find(vsock, ports) : NULL;
+    if (connection) {
+        if (header->op == VIRTIO_VSOCK_OP_RST)
+            connection->known_to_guest = false;
+        if (connection_handle(connection, header))
+            forward_payload(vsock, connection, header->len);
+        review(connection);
+    } else if (header->op != VIRTIO_VSOCK_OP_RST) {
+        if (!is_stream || header->op != VIRTIO_VSOCK_OP_REQUEST ||
+            !ring_the_host(vsock, ports, header))
+            vsock->resets[vsock->reset_count++] = ports;
+    }
+}
+
+/* A guest that takes none of our replies is not listened to until it does (section 5.10.6.1). */
+static struct error *transmit(struct vsock *vsock)
+{
+    struct virtqueue *queue = &vsock->device.queues[TRANSMIT_QUEUE];
+    while (!vsock->sending.connection && has_room_for_reset(vsock) && virtqueue_has_chain(queue)) {
+        TRY(virtqueue_pop(queue, vsock->sent_chain_parts, &vsock->sent_chain));
+        const struct buffers *packet = &vsock->sent_chain.readable;
+        struct virtio_vsock_hdr header;
+        if (!buffers_read(packet, 0, &header, sizeof header) ||
+            header.len > packet->size - sizeof header)
+            return error_guest("a packet of %zu bytes is shorter than it says", packet->size);
+
+        handle_packet(vsock, &header);
+        if (!vsock->sending.connection)
+            virtqueue_complete(queue, &vsock->sent_chain, 0);
+    }
+    return NULL;
+}
+
+static void deliver(struct vsock *vsock, size_t index, struct virtio_vsock_hdr header)
+{
+    const struct chain *chain = &vsock->window.chains[index];
+    bool written = buffers_write(&chain->writable, 0, &header, sizeof header);
+    virtqueue_complete(vsock->window.queue, chain, written ? sizeof header + header.len : 0);
+}
+
+static size_t payload_room(const struct vsock *vsock, size_t index, size_t length)
+{
+    size_t room = vsock->window.chains[index].writable.size - HEADER_BYTES;
+    return MIN(MIN(room, vsock->packet_limit), length);
+}
+
+/* One read fills the payloads of several chains; their headers follow once its length is known. */
+static void start_reading(struct vsock *vsock, struct connection *connection)
+{
+    struct transfer *reading = &vsock->reading;
+    size_t wanted = MIN(connection_sendable(connection), READ_BYTES_MAX);
+    vsock->packet_limit = connection_packet_limit(connection);
+    reading->connection = connection;
+    reading->length = 0;
+    reading->message = (struct msghdr){.msg_iov = vsock->read_parts};
+
+    for (size_t i = 0; i < vsock->window.count && reading->length < wanted; i++) {
+        size_t room = payload_room(vsock, i, wanted - reading->length);
+        reading->message.msg_iovlen +=
+            buffers_slice(&vsock->window.chains[i].writable, HEADER_BYTES, room,
+                          vsock->read_parts + reading->message.msg_iovlen);
+        reading->length += room;
+    }
+    loop_receive(vsock->device.loop, &reading->operation, connection->slot, &reading->message,
+                 MSG_DONTWAIT);
+}
+
+static void did_read(struct loop_operation *operation, int result)
+{
+    struct vsock *vsock = CONTAINER_OF(operation, struct vsock, reading.operation);
+    struct connection *connection = TAKE(vsock->reading.connection);
+
+    /* Delivered even if the connection has ended meanwhile: the buffers are written either way. */
+    size_t count = 0;
+    for (size_t left = (size_t)MAX(result, 0); left > 0; count++) {
+        size_t length = payload_room(vsock, count, left);
+        deliver(vsock, count, connection_data_packet(connection, length));
+        left -= length;
+    }
+    window_advance(&vsock->window, count);
+    connection_did_read(connection, vsock->reading.length, result);
+    review_and_wake(connection);
+}
+
+static void speak(struct vsock *vsock, struct connection *connection)
+{
+    set_speaking(vsock, connection, false);
+    if (!connection_owes_packet(connection)) {
+        start_reading(vsock, connection);
+        return;
+    }
+    deliver(vsock, 0, connection_take_owed_packet(connection));
+    window_advance(&vsock->window, 1);
+    connection->known_to_guest = true;
+    review(connection);
+}
+
+static struct error *receive(struct vsock *vsock)
+{
+    while (!vsock->reading.connection &&
+           (vsock->reset_count > 0 || !TAILQ_EMPTY(&vsock->speakers))) {
+        TRY(window_fill(&vsock->window, READ_BYTES_MAX, HEADER_BYTES + 1));
+        if (vsock->window.count == 0)
+            break;
+        if (vsock->reset_count > 0) {
+            deliver(vsock, 0,
+                    vsock_header(vsock->resets[--vsock->reset_count], VIRTIO_VSOCK_OP_RST));
+            window_advance(&vsock->window, 1);
+        } else {
+            speak(vsock, TAILQ_FIRST(&vsock->speakers));
+        }
+    }
+    return NULL;
+}
+
+static struct error *serve(struct virtio_device *device)
+{
+    struct vsock *vsock = vsock_of(device);
+    TRY(transmit(vsock));
+    bool held_back = !has_room_for_reset(vsock);
+    TRY(receive(vsock));
+    if (held_back && has_room_for_reset(vsock))
+        virtio_wake(device);
+    return NULL;
+}
+
+static bool settle(struct virtio_device *device)
+{
+    struct vsock *vsock = vsock_of(device);
+    if (vsock->sending.connection || vsock->reading.connection)
+        return false;
+    window_put_back(&vsock->window);
+    return true;
+}
+
+static void reset(struct virtio_device *device)
+{
+    struct vsock *vsock = vsock_of(device);
+    for (size_t i = 0; i < BUCKET_COUNT; i++) {
+        for (struct connection *next = LIST_FIRST(&vsock->buckets[i]), *connection;
+             (connection = next);) {
+            next = LIST_NEXT(connection, bucket_link);
+            connection->known_to_guest = false;
+            connection_end(connection, false);
+            review(connection);
+        }
+    }
+    vsock->reset_count = 0;
+}
+
+struct saved {
+    uint32_t dial_count;
+    uint32_t reset_count;
+};
+
+static const struct state_field saved_fields[] = {
+    STATE_FIELD(struct saved, dial_count),
+    STATE_FIELD(struct saved, reset_count),
+};
+static const struct state_table saved_table = STATE_TABLE("vsock", 1, saved_fields);
+
+static const struct state_field reset_fields[] = {
+    STATE_FIELD(struct port_pair, host),
+    STATE_FIELD(struct port_pair, guest),
+};
+static const struct state_table reset_table = STATE_TABLE("vsock-reset", 1, reset_fields);
+
+static struct error *save(struct virtio_device *device, struct state_writer *writer)
+{
+    struct vsock *vsock = vsock_of(device);
+    struct saved saved = {.dial_count = vsock->dial_count};
+    for (size_t i = 0; i < vsock->reset_count; i++)
+        TRY(state_save(writer, &reset_table, (uint16_t)saved.reset_count++, &vsock->resets[i]));
+    for (size_t i = 0; i < BUCKET_COUNT; i++) {
+        const struct connection *connection;
+        LIST_FOREACH(connection, &vsock->buckets[i], bucket_link) {
+            if (connection->known_to_guest)
+                TRY(state_save(writer, &reset_table, (uint16_t)saved.reset_count++,
+                               &connection->ports));
+        }
+    }
+    return state_save(writer, &saved_table, 0, &saved);
+}
+
+static struct error *load(struct virtio_device *device, const struct state_reader *reader)
+{
+    struct vsock *vsock = vsock_of(device);
+    struct saved saved;
+    TRY(state_load(reader, &saved_table, 0, &saved));
+    if (saved.reset_count > RESETS_MAX)
+        return state_damaged("vsock cannot have %u connections", saved.reset_count);
+    for (uint32_t i = 0; i < saved.reset_count; i++)
+        TRY(state_load(reader, &reset_table, (uint16_t)i, &vsock->resets[i]));
+    vsock->reset_count = saved.reset_count;
+    vsock->dial_count = saved.dial_count;
+    return NULL;
+}
+
+static void vsock_free(struct virtio_device *device)
+{
+    struct vsock *vsock = vsock_of(device);
+    reset(device);
+    struct error *error = NULL;
+    while (!error && vsock->connection_count > 0)
+        error = loop_turn(device->loop, true);
+    log_error(error);
+    free(vsock);
+}
+
+static const struct virtio_operations operations = {
+    .name = "vsock",
+    .id = VIRTIO_ID_VSOCK,
+    .queue_count = QUEUE_COUNT,
+    .serve = serve,
+    .settle = settle,
+    .reset = reset,
+    .save = save,
+    .load = load,
+    .free = vsock_free,
+};
+
+struct error *vsock_new(struct loop *loop, vsock_dialled *dialled, void *context,
+                        struct virtio_device **device)
+{
+    struct vsock *vsock = calloc(1, sizeof *vsock);
+    if (!vsock)
+        return error_no_memory();
+    vsock->device = (struct virtio_device){&operations, loop, 0, &config, sizeof config};
+    vsock->dialled = dialled;
+    vsock->context = context;
+    vsock->sending.operation.complete = sent;
+    vsock->reading.operation.complete = did_read;
+    vsock->window.queue = &vsock->device.queues[RECEIVE_QUEUE];
+    TAILQ_INIT(&vsock->speakers);
+    *device = &vsock->device;
+    return NULL;
+}
