@@ -64,17 +64,19 @@ struct error *pump_start(int fd, enum pump_direction direction, int finished, in
         return error_host(errno, "create a socket pair");
     AUTO_CLOSE int near = pair[0];
     AUTO_CLOSE int far = pair[1];
+    AUTO_CLOSE int notice = finished < 0 ? -1 : fcntl(finished, F_DUPFD_CLOEXEC, 0);
+    if (finished >= 0 && notice < 0)
+        return error_host(errno, "duplicate an eventfd");
 
     struct pump *pump = malloc(sizeof(*pump));
     if (!pump)
         return error_no_memory();
     pump->from = direction == PUMP_FROM_FD ? TAKE_FD(owned) : TAKE_FD(near);
     pump->to = direction == PUMP_FROM_FD ? TAKE_FD(near) : TAKE_FD(owned);
-    pump->finished = finished < 0 ? -1 : fcntl(finished, F_DUPFD_CLOEXEC, 0);
+    pump->finished = TAKE_FD(notice);
 
     pthread_t thread;
-    int failure =
-        finished >= 0 && pump->finished < 0 ? errno : pthread_create(&thread, NULL, pump_run, pump);
+    int failure = pthread_create(&thread, NULL, pump_run, pump);
     if (failure) {
         pump_free(pump);
         return error_host(failure, "start a thread");

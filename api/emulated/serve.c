@@ -8,7 +8,7 @@
 
 /* /dev is the emulated host's own, so a mount there hides no path that an operator may name. */
 #define INNER_DISK "/dev/cloche"
-#define INNER_STATE INNER_DISK "/state"
+#define INNER_STATE "/dev/cloche/state"
 #define INNER_SOCKET "/dev/cloche.sock"
 
 #define SHUTDOWN_GRACE_S 300

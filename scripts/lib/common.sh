@@ -33,7 +33,7 @@ digest() {
 # COMMAND fills it first. COMMAND runs in a scratch directory and finds the one to fill in $out.
 # The entry appears whole or not at all, and whoever wants it meanwhile waits for it.
 cached() {
-    local entry=$cache/$1
+    local entry=$cache/$1 out=$cache/$1.partial/out
     shift
     [[ -d $entry ]] || (
         mkdir -p "$cache"
@@ -43,7 +43,6 @@ cached() {
             flock "$lock"
         }
         [[ -d $entry ]] && exit
-        out=$entry.partial/out
         rm -rf "$entry.partial"
         trap 'rm -rf "$entry.partial"' EXIT
         mkdir -p "$out" "$entry.partial/scratch"
@@ -88,7 +87,7 @@ install_packages() {
     apt_update
     say "Installing ${missing[*]}"
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-        -o DPkg::Lock::Timeout=300 "${missing[@]}" </dev/null >&2
+        -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 "${missing[@]}" </dev/null >&2
 }
 
 # Whether apt knows a package.
