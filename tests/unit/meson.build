@@ -4,3 +4,4 @@ unit = declare_dependency(
   sources: files('unit.c'))
 
 subdir('base')
+subdir('emulated')

@@ -1,0 +1,6 @@
+test('emulated', executable('test-emulated',
+  'bytes_test.c',
+  'plan_test.c',
+  'probe_test.c',
+  'relay_test.c',
+  dependencies: [unit, emulated]))
