@@ -20,6 +20,9 @@
 /* Before this version, a kernel that patches its own code crashes or hangs on a second CPU. */
 #define FIRST_VERSION_FOR_SEVERAL_CPUS 10
 
+/* Self-tests and hardening cost much under emulation, and this kernel guards nothing. */
+#define SPEED_ARGUMENTS "mitigations=off init_on_alloc=0 rodata=off cryptomgr.notests"
+
 static const struct board {
     const char *architecture;
     const char *program;
@@ -180,7 +183,7 @@ struct error *qemu_start(const struct qemu_options *options, struct qemu *qemu)
     TRY(add_size(&line));
     add_option(&line, "-kernel", "%s/share/emulated-host/kernel", options->assets);
     add_option(&line, "-initrd", INHERITED_PATH, options->initramfs);
-    add_option(&line, "-append", "%s loglevel=%d panic=-1 mitigations=off init_on_alloc=0",
+    add_option(&line, "-append", "%s loglevel=%d panic=-1 " SPEED_ARGUMENTS,
                board->kernel_arguments, options->verbose ? 7 : 4);
     add_devices(&line, options, far);
     if (line.failed)

@@ -1,0 +1,45 @@
+"""Where things are, and what /proc tells about a process that a test started."""
+
+import os
+import time
+from pathlib import Path
+
+TOP = Path(__file__).resolve().parents[2]
+CLOCHE = TOP / "build/cloche"
+ON_KVM = TOP / "scripts/on-kvm"
+PATIENCE_S = 300
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def qemu_of(process):
+    """The process id of the emulated host that the process has started, or None."""
+    for child in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
+        try:
+            if b"\0-kernel\0" in Path(f"/proc/{child}/cmdline").read_bytes():
+                return int(child)
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+    return None
+
+
+def internet_sockets(pid):
+    """The process's TCP and UDP sockets, as lines of /proc/net."""
+    links = {os.path.realpath(fd).rpartition("/")[2] for fd in Path(f"/proc/{pid}/fd").iterdir()}
+    assert any(link.startswith("socket:") for link in links)
+    tables = [Path("/proc/net", name) for name in ("tcp", "tcp6", "udp", "udp6")]
+    lines = [line for table in tables if table.exists() for line in table.read_text().splitlines()]
+    return [line for line in lines if f"socket:[{line.split()[9]}]" in links]

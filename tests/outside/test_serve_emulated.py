@@ -1,0 +1,145 @@
+import base64
+import http.client
+import json
+import os
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from machine import CLOCHE, PATIENCE_S, TOP, internet_sockets, is_alive, qemu_of, wait_until
+
+NOTICE = "It is slow, and it is no boundary for hostile code"
+
+
+class Daemon:
+    def __init__(self, start, workspace, *options):
+        self.socket = workspace / "api.sock"
+        self.log = workspace / "log"
+        argv = [CLOCHE, "serve", "--socket", self.socket, "--state-dir", workspace / "state"]
+        with self.log.open("w") as log:
+            self.process = start([*argv, *options], stderr=log)
+        wait_until(self.is_listening)
+
+    def is_listening(self):
+        assert self.process.poll() is None, self.log.read_text()
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self.socket)) == 0
+
+    def send(self, method, path, body=None):
+        connection = http.client.HTTPConnection("localhost")
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.connect(str(self.socket))
+        connection.sock.settimeout(PATIENCE_S)
+        connection.request(method, "/v1" + path, None if body is None else json.dumps(body))
+        return connection
+
+    def call(self, method, path, body=None):
+        return answer(self.send(method, path, body))
+
+    def shell(self, vm, command, **fields):
+        result = self.call("POST", f"/vms/{vm}/exec", {"cmd": command, **fields})
+        assert result["exit_code"] == 0, result
+        return result["stdout"]
+
+
+def answer(connection):
+    response = connection.getresponse()
+    body = response.read()
+    connection.close()
+    assert response.status < 300, body
+    return json.loads(body or "null")
+
+
+@pytest.fixture
+def serve(start, workspace):
+    return lambda: Daemon(start, workspace, "--accel", "emulated")
+
+
+def test_auto_emulates_exactly_where_kvm_cannot_boot_linux(start, workspace):
+    probe = subprocess.run([TOP / "build/api/emulated/cloche-emulate", "--probe"])
+    daemon = Daemon(start, workspace)
+    expected = "emulated" if probe.returncode else "kvm"
+    assert daemon.call("GET", "/info")["accelerator"] == expected
+    assert (NOTICE in daemon.log.read_text()) == (expected == "emulated")
+    daemon.process.send_signal(signal.SIGINT)
+    assert daemon.process.wait(PATIENCE_S) == 0
+
+
+def test_snapshots_survive_a_stop_and_a_kill(serve):
+    daemon = serve()
+    daemon.call("POST", "/vms", {"name": "first"})
+    daemon.shell("first", "echo one > /root/story")
+    daemon.call("POST", "/vms/first/snapshots", {"name": "one"})
+    emulator = qemu_of(daemon.process)
+    daemon.process.terminate()
+    assert daemon.process.wait(PATIENCE_S) == 0
+    assert not is_alive(emulator)
+
+    daemon = serve()
+    daemon.call("POST", "/vms", {"name": "second", "snapshot": "one"})
+    daemon.shell("second", "echo two >> /root/story")
+    daemon.call("POST", "/vms/second/snapshots", {"name": "two"})
+    emulator = qemu_of(daemon.process)
+    daemon.process.kill()
+    daemon.process.wait()
+
+    daemon = serve()
+    daemon.call("POST", "/vms", {"name": "third", "snapshot": "two"})
+    assert daemon.shell("third", "cat /root/story") == "one\ntwo\n"
+    assert not is_alive(emulator)
+
+
+def test_clients_use_the_private_unix_socket_alone_and_do_not_block_each_other(serve):
+    daemon = serve()
+    assert daemon.call("GET", "/info")["accelerator"] == "emulated"
+    assert NOTICE in daemon.log.read_text()
+    assert stat.S_IMODE(daemon.socket.stat().st_mode) == 0o600
+    assert internet_sockets(daemon.process.pid) == []
+    assert internet_sockets(qemu_of(daemon.process)) == []
+
+    daemon.call("POST", "/vms", {"name": "vm"})
+    data = os.urandom(2 << 20)
+    request = {"cmd": "cat", "stdin": base64.b64encode(data).decode(), "encoding": "base64"}
+    stalled = daemon.send("POST", "/vms/vm/exec", request)
+    assert stalled.sock.recv(4, socket.MSG_PEEK) == b"HTTP"
+
+    crowd = [daemon.send("GET", "/vms/vm") for _ in range(300)]
+    with ThreadPoolExecutor(8) as pool:
+        assert [vm["name"] for vm in pool.map(answer, crowd)] == ["vm"] * 300
+    assert base64.b64decode(answer(stalled)["stdout"]) == data
+
+    leaving = daemon.send("POST", "/vms/vm/exec", {"argv": ["sleep", "1000"]})
+    wait_until(lambda: daemon.shell("vm", "pidof sleep || true"))
+    leaving.close()
+    wait_until(lambda: not daemon.shell("vm", "pidof sleep || true"))
+
+
+def test_host_paths_are_seen_as_they_are_now(serve, workspace):
+    daemon = serve()
+    daemon.call("GET", "/info")
+    kernel = shutil.copy(TOP / "build/share/vmlinux", workspace / "kernel")
+    drive = workspace / "state/drive"
+    for name, sectors in (("small", 8), ("large", 64)):
+        drive.write_bytes(name.encode().ljust(sectors * 512, b"\0"))
+        drives = [{"path": str(drive), "read_only": False}]
+        daemon.call("POST", "/vms", {"name": name, "kernel": str(kernel), "drives": drives})
+        assert daemon.shell(name, "head -c 5 /dev/vdb; cat /sys/block/vdb/size") == (
+            f"{name}{sectors}\n"
+        )
+        daemon.shell(name, "printf guest | dd of=/dev/vdb bs=512 seek=1 conv=fsync")
+        assert drive.read_bytes()[512:517] == b"guest"
+        daemon.call("DELETE", f"/vms/{name}")
+
+
+def test_a_damaged_state_disk_is_refused_and_kept(workspace):
+    disk = workspace / "emulated-host-v1.ext4"
+    disk.write_text("not a file system")
+    argv = ["serve", "--accel", "emulated", "--socket", workspace / "s", "--state-dir", workspace]
+    result = subprocess.run([CLOCHE, *argv], capture_output=True, text=True, timeout=PATIENCE_S)
+    assert result.returncode != 0
+    assert f'"{disk}": it holds no ext4 file system' in result.stderr
+    assert disk.read_text() == "not a file system"
