@@ -31,6 +31,7 @@ top = include_directories('.')
 
 subdir('base')
 subdir('devices')
+subdir('vmm')
 subdir('api/emulated')
 
 subdir('tests/unit')

@@ -59,7 +59,7 @@ static bool header_is_possible(const struct header *header)
            header->unit <= LAYER_DATA_OFFSET && powerof2(header->unit) &&
            header->size <= LAYER_SIZE_MAX && header->size % header->unit == 0 &&
            header->index_offset >= LAYER_DATA_OFFSET &&
-           header->index_offset <= LAYER_DATA_OFFSET + header->size &&
+           header->index_offset <= LAYER_DATA_OFFSET + LAYER_COPIES_MAX * header->size &&
            header->extent_count <= MIN(LAYER_EXTENTS_MAX, header->size / header->unit) &&
            header->state_size <= LAYER_STATE_MAX;
 }
@@ -105,21 +105,19 @@ static struct error *read_checked(int fd, uint64_t offset, size_t size, uint64_t
 
 static struct error *check_extents(struct layer *layer, const struct header *header)
 {
-    uint64_t end = 0, data_end = LAYER_DATA_OFFSET;
+    uint64_t end = 0;
     for (size_t i = 0; i < layer->extent_count; i++) {
         const struct layer_extent *extent = &layer->extents[i];
         bool is_data = extent->offset != LAYER_ZERO;
         if ((extent->start | extent->length | extent->offset) % header->unit != 0 ||
             extent->length == 0 || extent->start < end ||
             !range_fits(extent->start, extent->length, header->size) ||
-            (is_data && (extent->offset < data_end ||
+            (is_data && (extent->offset < LAYER_DATA_OFFSET ||
                          !range_fits(extent->offset, extent->length, header->index_offset))))
             return state_damaged("the layer's extent %zu is out of place", i);
         end = extent->start + extent->length;
-        if (is_data) {
-            data_end = extent->offset + extent->length;
+        if (is_data)
             layer->data_bytes += extent->length;
-        }
     }
     return NULL;
 }
@@ -188,7 +186,7 @@ struct error *layer_finish(int fd, const struct layer_info *info,
     };
     for (size_t i = 0; i < extent_count; i++) {
         if (extents[i].offset != LAYER_ZERO)
-            header.index_offset = extents[i].offset + extents[i].length;
+            header.index_offset = MAX(header.index_offset, extents[i].offset + extents[i].length);
     }
     if (!header_is_possible(&header))
         return error_host(EFBIG, "finish a layer of %zu extents", extent_count);

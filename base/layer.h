@@ -21,6 +21,9 @@
 #define LAYER_STATE_MAX (4 * MIB)
 #define LAYER_CHAIN_MAX 1000
 
+/* A writer may store a byte this often, as it changes, and index the last copy. */
+#define LAYER_COPIES_MAX 8
+
 enum layer_content {
     LAYER_MEMORY = 1,
     LAYER_DISK = 2,

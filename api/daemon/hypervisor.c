@@ -1,0 +1,442 @@
+#include "api/daemon/hypervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "vmm/control.h"
+
+#define SOCKET_NAME "control"
+
+/* How long an answer may take: to most requests, and to those that wait for the host's disk. */
+#define DEADLINE_S 60
+#define DISK_DEADLINE_S 3600
+
+struct hypervisor {
+    pid_t pid;
+    int pid_fd;
+    int events;
+    int console;
+    pthread_mutex_t lock; /* held from a request's first message to its reply */
+    int requests;
+};
+
+/* A request under way. Descriptors are sent ahead as they fill messages. */
+struct exchange {
+    struct hypervisor *hypervisor;
+    struct control_request request;
+    int fds[MESSAGE_FDS_MAX];
+    size_t fd_count;
+    struct error *error;
+};
+
+static void begin(struct exchange *exchange, struct hypervisor *hypervisor)
+{
+    memset(exchange, 0, sizeof *exchange);
+    exchange->hypervisor = hypervisor;
+    pthread_mutex_lock(&hypervisor->lock);
+}
+
+static void send_request(struct exchange *exchange, enum control_type type)
+{
+    exchange->request.type = type;
+    if (!exchange->error)
+        exchange->error =
+            message_send(exchange->hypervisor->requests, &exchange->request,
+                         sizeof exchange->request, exchange->fds, exchange->fd_count, 0);
+    exchange->fd_count = 0;
+}
+
+static void attach(struct exchange *exchange, enum control_role role, int fd)
+{
+    if (exchange->fd_count == MESSAGE_FDS_MAX)
+        send_request(exchange, CONTROL_FILES);
+    exchange->request.roles[exchange->fd_count] = role;
+    exchange->fds[exchange->fd_count++] = fd;
+}
+
+/* Text from the process goes into JSON, logs and terminals. */
+static void make_printable(char *text, size_t size)
+{
+    text[size - 1] = '\0';
+    for (; *text; text++) {
+        if (*text < ' ' || *text > '~')
+            *text = '?';
+    }
+}
+
+static struct error *error_of_reply(struct control_reply *reply)
+{
+    static const char *const input_codes[] = {
+        "invalid_cpu",          "invalid_drive",    "invalid_initrd",   "invalid_kernel",
+        "invalid_request",      "memory_too_small", "snapshot_damaged", "snapshot_incompatible",
+        "too_many_connections", "vm_not_running",
+    };
+    if (!reply->error_kind)
+        return NULL;
+    make_printable(reply->code, sizeof reply->code);
+    make_printable(reply->message, sizeof reply->message);
+    for (size_t i = 0; reply->error_kind == ERROR_INPUT && i < ARRAY_SIZE(input_codes); i++) {
+        if (strcmp(reply->code, input_codes[i]) == 0)
+            return error_input(input_codes[i], "%s", reply->message);
+    }
+    return error_new(ERROR_HOST, reply->errnum, NULL, "%s", reply->message);
+}
+
+static struct error *await_reply(int requests, int deadline_s, struct control_reply *reply,
+                                 struct message_fds *fds)
+{
+    struct pollfd ready = {requests, POLLIN};
+    if (TEMP_FAILURE_RETRY(poll(&ready, 1, deadline_s * 1000)) == 0)
+        return error_host(0, "no answer in %d s", deadline_s);
+    TRY(message_receive(requests, reply, sizeof *reply, fds, MSG_DONTWAIT));
+    if (reply->version == 0 || reply->version > CONTROL_VERSION)
+        return error_host(0, "it speaks protocol %u, and this program up to %d", reply->version,
+                          CONTROL_VERSION);
+    return NULL;
+}
+
+/* Ends an exchange. `reply` and `fds` are for a caller that wants them. */
+static struct error *finish(struct exchange *exchange, enum control_type type,
+                            struct control_reply *reply, struct message_fds *fds)
+{
+    struct hypervisor *hypervisor = exchange->hypervisor;
+    struct control_reply unwanted;
+    if (!reply)
+        reply = &unwanted;
+    bool quick = type == CONTROL_HELLO || type == CONTROL_RESUME || type == CONTROL_CONNECT;
+
+    send_request(exchange, type);
+    AUTO(error_free) struct error *broken = exchange->error;
+    if (!broken)
+        broken =
+            await_reply(hypervisor->requests, quick ? DEADLINE_S : DISK_DEADLINE_S, reply, fds);
+    if (broken)
+        hypervisor_kill(hypervisor);
+    pthread_mutex_unlock(&hypervisor->lock);
+    if (broken)
+        return error_new(ERROR_GUEST, 0, "vm_died", "the VM's process is lost: %s",
+                         broken->message);
+    return error_of_reply(reply);
+}
+
+static struct error *ask(struct hypervisor *hypervisor, enum control_type type)
+{
+    struct exchange exchange;
+    begin(&exchange, hypervisor);
+    return finish(&exchange, type, NULL, NULL);
+}
+
+/* By way of the directory's descriptor, since its path may be too long for a socket's address. */
+static struct sockaddr_un socket_address(int directory_fd)
+{
+    struct sockaddr_un address = {AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" SOCKET_NAME,
+             directory_fd);
+    return address;
+}
+
+static struct error *dial(int directory_fd, struct hypervisor **hypervisor)
+{
+    struct hypervisor *new = *hypervisor = malloc(sizeof *new);
+    if (!new)
+        return error_no_memory();
+    *new = (struct hypervisor){
+        .pid_fd = -1, .events = -1, .console = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
+
+    struct sockaddr_un address = socket_address(directory_fd);
+    struct timeval deadline = {DEADLINE_S};
+    new->requests = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (new->requests < 0 ||
+        setsockopt(new->requests, SOL_SOCKET, SO_SNDTIMEO, &deadline, sizeof deadline) < 0)
+        return error_host(errno, "create a socket");
+    if (connect(new->requests, (struct sockaddr *)&address, sizeof address) < 0)
+        return error_new(ERROR_GUEST, errno, "vm_died", "the VM's process is gone");
+    return NULL;
+}
+
+static struct error *say_hello(struct hypervisor *hypervisor, struct control_reply *reply)
+{
+    hypervisor->pid_fd = pidfd_open(hypervisor->pid, 0);
+    int pair[2];
+    if (hypervisor->pid_fd < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_host(errno, "watch the VM's process");
+    hypervisor->events = pair[0];
+    AUTO_CLOSE int theirs = pair[1];
+
+    struct exchange exchange;
+    AUTO_MESSAGE_FDS struct message_fds fds = {0};
+    begin(&exchange, hypervisor);
+    attach(&exchange, ROLE_EVENTS, theirs);
+    TRY(finish(&exchange, CONTROL_HELLO, reply, &fds));
+    /* Only a memory file has seals, and reading one never blocks. */
+    if (fds.count != 1 || fcntl(fds.fds[0], F_GET_SEALS) < 0)
+        return error_new(ERROR_GUEST, 0, "vm_died", "the VM's process has no console");
+    hypervisor->console = TAKE_FD(fds.fds[0]);
+    return NULL;
+}
+
+/* In a session of its own, so that a Ctrl-C meant for the daemon does not reach it. */
+static struct error *start_process(const char *program, int listener, pid_t *pid)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, listener, CONTROL_LISTENER_FD);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
+    posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDOUT_FILENO);
+    posix_spawn_file_actions_addclosefrom_np(&actions, CONTROL_LISTENER_FD + 1);
+
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+
+    int result = posix_spawn(pid, program, &actions, &attributes, (char *[]){"cloche-vm", NULL},
+                             (char *[]){NULL});
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return result ? error_host(result, "start \"%s\"", program) : NULL;
+}
+
+struct error *hypervisor_spawn(const char *program, int directory_fd,
+                               struct hypervisor **hypervisor)
+{
+    struct sockaddr_un address = socket_address(directory_fd);
+    AUTO_CLOSE int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (listener < 0 || (unlinkat(directory_fd, SOCKET_NAME, 0) < 0 && errno != ENOENT) ||
+        bind(listener, (struct sockaddr *)&address, sizeof address) < 0 || listen(listener, 1) < 0)
+        return error_host(errno, "create the VM's control socket");
+
+    /* Connected from the start, so the process ends by itself if this one does before it has a
+     * machine. */
+    AUTO(hypervisor_free) struct hypervisor *new = NULL;
+    TRY(dial(directory_fd, &new));
+    TRY(start_process(program, listener, &new->pid));
+    fd_close(&listener);
+    TRY(say_hello(new, NULL));
+    *hypervisor = TAKE(new);
+    return NULL;
+}
+
+struct error *hypervisor_adopt(int directory_fd, struct hypervisor **hypervisor, bool *paused,
+                               struct layer_id *head)
+{
+    AUTO(hypervisor_free) struct hypervisor *new = NULL;
+    TRY(dial(directory_fd, &new));
+    struct ucred peer;
+    if (getsockopt(new->requests, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
+        return error_host(errno, "identify the VM's process");
+    new->pid = peer.pid;
+
+    struct control_reply reply = {0};
+    TRY(say_hello(new, &reply));
+    *paused = reply.paused;
+    *head = reply.head;
+    *hypervisor = TAKE(new);
+    return NULL;
+}
+
+void hypervisor_kill(struct hypervisor *hypervisor)
+{
+    if (hypervisor->pid_fd < 0)
+        return;
+    pidfd_send_signal(hypervisor->pid_fd, SIGKILL, NULL, 0);
+    /* An adopted process is not a child: its end can be awaited, but another reaps it. */
+    struct pollfd ended = {hypervisor->pid_fd, POLLIN};
+    TEMP_FAILURE_RETRY(poll(&ended, 1, -1));
+    siginfo_t status;
+    waitid(P_PIDFD, (id_t)hypervisor->pid_fd, &status, WEXITED);
+}
+
+void hypervisor_free(struct hypervisor *hypervisor)
+{
+    if (!hypervisor)
+        return;
+    hypervisor_kill(hypervisor);
+    fd_close(&hypervisor->pid_fd);
+    fd_close(&hypervisor->requests);
+    fd_close(&hypervisor->events);
+    fd_close(&hypervisor->console);
+    free(hypervisor);
+}
+
+pid_t hypervisor_pid(const struct hypervisor *hypervisor)
+{
+    return hypervisor->pid;
+}
+
+static struct error *open_kvm(int *fd)
+{
+    *fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+    return *fd < 0 ? error_host(errno, "open /dev/kvm") : NULL;
+}
+
+static void attach_backends(struct exchange *exchange, int kvm,
+                            const struct hypervisor_backends *backends)
+{
+    attach(exchange, ROLE_KVM, kvm);
+    attach(exchange, ROLE_IMAGE, backends->image);
+    attach(exchange, ROLE_DISK_TOP, backends->disk_top);
+    if (backends->tap >= 0)
+        attach(exchange, ROLE_TAP, backends->tap);
+    for (size_t i = 0; i < backends->drive_count; i++) {
+        attach(exchange, ROLE_DRIVE, backends->drives[i].fd);
+        exchange->request.read_only_drives |= (uint32_t)backends->drives[i].read_only << i;
+    }
+}
+
+struct error *hypervisor_boot(struct hypervisor *hypervisor,
+                              const struct hypervisor_backends *backends,
+                              const struct hypervisor_boot *boot)
+{
+    if (strlen(boot->cmdline) > MACHINE_CMDLINE_MAX)
+        return error_input("invalid_request", "the kernel's command line is over %d bytes",
+                           MACHINE_CMDLINE_MAX);
+    AUTO_CLOSE int kvm = -1;
+    TRY(open_kvm(&kvm));
+
+    struct exchange exchange;
+    begin(&exchange, hypervisor);
+    attach_backends(&exchange, kvm, backends);
+    attach(&exchange, ROLE_KERNEL, boot->kernel);
+    for (size_t i = 0; i < boot->initrd_count; i++)
+        attach(&exchange, ROLE_INITRD, boot->initrds[i]);
+
+    struct control_request *request = &exchange.request;
+    request->boot.vcpus = boot->vcpus;
+    request->boot.memory_bytes = boot->memory_bytes;
+    request->boot.disk_bytes = boot->disk_bytes;
+    snprintf(request->boot.cpu_model, sizeof request->boot.cpu_model, "%s", boot->cpu_model);
+    snprintf(request->boot.cmdline, sizeof request->boot.cmdline, "%s", boot->cmdline);
+    return finish(&exchange, CONTROL_BOOT, NULL, NULL);
+}
+
+struct error *hypervisor_restore(struct hypervisor *hypervisor,
+                                 const struct hypervisor_backends *backends,
+                                 const int *memory_layers, const int *disk_layers, size_t depth)
+{
+    AUTO_CLOSE int kvm = -1;
+    TRY(open_kvm(&kvm));
+
+    struct exchange exchange;
+    begin(&exchange, hypervisor);
+    attach_backends(&exchange, kvm, backends);
+    for (size_t i = 0; i < depth; i++) {
+        attach(&exchange, ROLE_MEMORY_LAYER, memory_layers[i]);
+        attach(&exchange, ROLE_DISK_LAYER, disk_layers[i]);
+    }
+    return finish(&exchange, CONTROL_RESTORE, NULL, NULL);
+}
+
+struct error *hypervisor_pause(struct hypervisor *hypervisor)
+{
+    return ask(hypervisor, CONTROL_PAUSE);
+}
+
+struct error *hypervisor_resume(struct hypervisor *hypervisor)
+{
+    return ask(hypervisor, CONTROL_RESUME);
+}
+
+struct error *hypervisor_save(struct hypervisor *hypervisor, const struct hypervisor_save *save,
+                              uint64_t *pause_us)
+{
+    struct exchange exchange;
+    begin(&exchange, hypervisor);
+    attach(&exchange, ROLE_NEW_MEMORY_LAYER, save->memory);
+    attach(&exchange, ROLE_DISK_LAYER, save->disk);
+    attach(&exchange, ROLE_DISK_TOP, save->next_disk_top);
+    exchange.request.save.id = save->id;
+
+    struct control_reply reply = {0};
+    TRY(finish(&exchange, CONTROL_SAVE, &reply, NULL));
+    *pause_us = MIN(reply.pause_us, DISK_DEADLINE_S * UINT64_C(1000000));
+    return NULL;
+}
+
+struct error *hypervisor_connect(struct hypervisor *hypervisor, uint32_t port, int fd,
+                                 bool announce)
+{
+    struct exchange exchange;
+    begin(&exchange, hypervisor);
+    attach(&exchange, ROLE_SOCKET, fd);
+    exchange.request.connect.port = port;
+    exchange.request.connect.announce = announce;
+    return finish(&exchange, CONTROL_CONNECT, NULL, NULL);
+}
+
+int hypervisor_event_fd(const struct hypervisor *hypervisor)
+{
+    return hypervisor->events;
+}
+
+void hypervisor_next_event(struct hypervisor *hypervisor, struct hypervisor_event *event)
+{
+    struct control_event received;
+    AUTO(error_free)
+    struct error *error =
+        message_receive(hypervisor->events, &received, sizeof received, NULL, MSG_DONTWAIT);
+
+    if (error && error->errnum == EAGAIN) {
+        *event = (struct hypervisor_event){HYPERVISOR_NO_EVENT};
+    } else if (!error && received.type == CONTROL_EVENT_DIALLED) {
+        *event = (struct hypervisor_event){HYPERVISOR_CONNECTION, received.host_port,
+                                           received.guest_port};
+    } else if (!error && received.type == CONTROL_EVENT_STOPPED &&
+               received.stop >= MACHINE_POWER_OFF && received.stop <= MACHINE_HYPERVISOR_ERROR) {
+        *event = (struct hypervisor_event){HYPERVISOR_STOPPED, .stop = received.stop};
+        make_printable(received.detail, sizeof received.detail);
+        snprintf(event->detail, sizeof event->detail, "%s", received.detail);
+    } else {
+        /* Whether it has died or talks nonsense, it is dead from here on. */
+        pidfd_send_signal(hypervisor->pid_fd, SIGKILL, NULL, 0);
+        *event = (struct hypervisor_event){HYPERVISOR_DIED, .detail = "the VM's process has died"};
+    }
+}
+
+void hypervisor_answer(struct hypervisor *hypervisor, const struct hypervisor_event *connection,
+                       int fd)
+{
+    /* If the answer cannot be sent, the guest's call times out. */
+    struct control_event answer = {CONTROL_EVENT_ANSWER, connection->host_port,
+                                   connection->guest_port};
+    error_free(
+        message_send(hypervisor->events, &answer, sizeof answer, &fd, fd >= 0, MSG_DONTWAIT));
+}
+
+struct error *hypervisor_console(struct hypervisor *hypervisor, char **text, size_t *length)
+{
+    const uint64_t ring = offsetof(struct control_console, ring);
+    uint64_t written, written_after;
+    TRY(read_all_at(hypervisor->console, &written, sizeof written, 0));
+    size_t size = MIN(written, MACHINE_CONSOLE_BYTES);
+    size_t start = (written - size) % MACHINE_CONSOLE_BYTES;
+
+    AUTO_FREE char *copy = malloc(size + 1);
+    if (!copy)
+        return error_no_memory();
+    TRY(read_all_at(hypervisor->console, copy, size - start, ring + start));
+    TRY(read_all_at(hypervisor->console, copy + size - start, start, ring));
+
+    /* Leave out the oldest bytes if the guest has overwritten them meanwhile. */
+    TRY(read_all_at(hypervisor->console, &written_after, sizeof written_after, 0));
+    uint64_t span = written_after - written + size;
+    size_t stale = span > MACHINE_CONSOLE_BYTES ? MIN(span - MACHINE_CONSOLE_BYTES, size) : 0;
+    *length = size - stale;
+    memmove(copy, copy + stale, *length);
+    copy[*length] = '\0';
+    *text = TAKE(copy);
+    return NULL;
+}

@@ -1,0 +1,74 @@
+/* All that depends on the architecture. The build picks one implementation. */
+#pragma once
+
+#include "base/guest_memory.h"
+#include "devices/serial/serial.h"
+#include "vmm/kvm.h"
+#include "vmm/machine.h"
+
+/* Virtio devices have numbered places, each with a page of registers and an interrupt. */
+enum virtio_place {
+    PLACE_ROOT_DISK,
+    PLACE_NET,
+    PLACE_VSOCK,
+    PLACE_RNG,
+    PLACE_BALLOON,
+    PLACE_FIRST_DRIVE,
+    PLACE_COUNT = PLACE_FIRST_DRIVE + MACHINE_DRIVES_MAX,
+};
+
+#define PLACE_BYTES 4096
+#define GENERATION_ID_BYTES 16
+
+/* Interrupts are the numbers that KVM_IRQFD takes. */
+struct arch_layout {
+    const char *name;
+    uint64_t first_place_address;
+    uint32_t first_place_interrupt;
+    uint32_t serial_interrupt;
+    uint32_t generation_interrupt;
+    struct guest_address generation_id;
+};
+
+extern const struct arch_layout arch_layout;
+
+size_t arch_memory_regions(uint64_t size, struct guest_region regions[static GUEST_REGIONS_MAX]);
+
+/* The parts of the machine that the architecture works with. All outlive it. */
+struct arch_parts {
+    int kvm_fd;
+    int vm_fd;
+    struct guest_memory *memory;
+    struct serial *serial;
+    size_t vcpu_count;
+    int vcpu_fds[MACHINE_VCPUS_MAX]; /* filled in after arch_new */
+};
+
+struct arch;
+
+/* Sets up the interrupt controller: after the memory slots, before the vCPUs. */
+MUST_CHECK struct error *arch_new(const struct arch_parts *parts, struct arch **arch);
+
+struct boot_files {
+    int kernel;
+    const int *initrds;
+    size_t initrd_count;
+    const char *cmdline;
+};
+
+/* Loads the kernel, describes the machine to it, and points the first vCPU at its entry. */
+MUST_CHECK struct error *arch_boot(struct arch *arch, const struct boot_files *files,
+                                   const char *cpu_model, size_t place_count);
+
+/* On a vCPU's thread: port I/O, and MMIO outside the virtio places. */
+enum machine_stop arch_handle_io(struct arch *arch, struct kvm_run *run);
+
+/* The rest is for the control thread, while no vCPU runs. */
+
+/* Tells the guest that the time it has lost was not spent stuck. */
+void arch_announce_pause(struct arch *arch);
+
+MUST_CHECK struct error *arch_save(struct arch *arch, struct state_writer *writer);
+
+/* After memory is in place, since KVM reads it; before the devices, which may interrupt. */
+MUST_CHECK struct error *arch_load(struct arch *arch, const struct state_reader *reader);

@@ -1,0 +1,228 @@
+#include "vmm/board.h"
+
+#include <linux/virtio_mmio.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include "base/io.h"
+#include "base/log.h"
+#include "devices/block/block.h"
+#include "devices/net/net.h"
+#include "devices/rng/rng.h"
+#include "devices/virtio/mmio.h"
+#include "vmm/thread.h"
+
+_Static_assert(MACHINE_CONNECTIONS_MAX == VSOCK_CONNECTIONS_MAX,
+               "the stated limit is the real one");
+
+struct board {
+    int vm_fd;
+    struct guest_memory *memory;
+    struct loop *loop;
+    pthread_t thread;
+
+    struct serial *serial;
+    int serial_interrupt_fd;
+    int generation_interrupt_fd;
+
+    struct virtio_mmio *places[PLACE_COUNT]; /* NULL where there is no device */
+    size_t place_count;
+    struct overlay *disk;
+    struct virtio_device *vsock;
+};
+
+static struct error *new_eventfd(int *fd)
+{
+    *fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return *fd < 0 ? error_host(errno, "create an eventfd") : NULL;
+}
+
+static struct error *wire_interrupt(const struct board *board, int fd, uint32_t interrupt)
+{
+    struct kvm_irqfd wire = {.fd = (uint32_t)fd, .gsi = interrupt};
+    return KVM_CALL(board->vm_fd, KVM_IRQFD, &wire);
+}
+
+struct error *board_new(void (*console)(void *context, uint8_t byte), void *context,
+                        struct board **board)
+{
+    struct board *new = *board = calloc(1, sizeof *new);
+    if (!new)
+        return error_no_memory();
+    TRY(new_eventfd(&new->serial_interrupt_fd));
+    TRY(new_eventfd(&new->generation_interrupt_fd));
+    TRY(serial_new(new->serial_interrupt_fd, console, context, &new->serial));
+    return loop_new(&new->loop);
+}
+
+static struct error *plug(struct board *board, size_t place, struct virtio_device *device)
+{
+    AUTO(virtio_device_free) struct virtio_device *owned = device;
+    AUTO_CLOSE int interrupt_fd = -1, notify_fd = -1;
+    TRY(new_eventfd(&interrupt_fd));
+    TRY(new_eventfd(&notify_fd));
+    TRY(wire_interrupt(board, interrupt_fd, arch_layout.first_place_interrupt + (uint32_t)place));
+
+    /* Of any length, so that KVM need not decode the write; the device looks at all its queues. */
+    struct kvm_ioeventfd notification = {
+        .addr = arch_layout.first_place_address + place * PLACE_BYTES + VIRTIO_MMIO_QUEUE_NOTIFY,
+        .fd = notify_fd,
+    };
+    TRY(KVM_CALL(board->vm_fd, KVM_IOEVENTFD, &notification));
+    return virtio_mmio_new(TAKE(owned), board->memory, TAKE_FD(interrupt_fd), notify_fd,
+                           &board->places[place]);
+}
+
+static struct error *plug_drive(struct board *board, const struct board_backends *backends,
+                                size_t index)
+{
+    char serial[32];
+    struct virtio_device *device;
+    snprintf(serial, sizeof serial, "drive%zu", index);
+    TRY(block_new_raw(board->loop, backends->drives[index], backends->read_only_drives >> index & 1,
+                      serial, &device));
+    return plug(board, PLACE_FIRST_DRIVE + index, device);
+}
+
+static void *loop_main(void *argument)
+{
+    prctl(PR_SET_NAME, "io");
+    /* With no loop there are no devices, and a call would wait for ever. */
+    log_error(loop_run(argument));
+    _exit(EXIT_FAILURE);
+}
+
+struct error *board_populate(struct board *board, int vm_fd, struct guest_memory *memory,
+                             const struct board_backends *backends)
+{
+    board->vm_fd = vm_fd;
+    board->memory = memory;
+    board->place_count = PLACE_FIRST_DRIVE + backends->drive_count;
+    TRY(wire_interrupt(board, board->serial_interrupt_fd, arch_layout.serial_interrupt));
+    TRY(wire_interrupt(board, board->generation_interrupt_fd, arch_layout.generation_interrupt));
+
+    struct virtio_device *device;
+    TRY(overlay_new(board->loop, backends->image, backends->disk_top, backends->disk_bytes,
+                    &board->disk));
+    TRY(block_new_overlay(board->loop, board->disk, &device));
+    TRY(plug(board, PLACE_ROOT_DISK, device));
+    TRY(net_new(board->loop, backends->tap, &device));
+    TRY(plug(board, PLACE_NET, device));
+    TRY(vsock_new(board->loop, backends->dialled, backends->context, &board->vsock));
+    TRY(plug(board, PLACE_VSOCK, board->vsock));
+    TRY(rng_new(board->loop, &device));
+    TRY(plug(board, PLACE_RNG, device));
+    for (size_t i = 0; i < backends->drive_count; i++)
+        TRY(error_wrap(plug_drive(board, backends, i), "drive %zu", i));
+
+    loop_expect_thread(board->loop);
+    return thread_start("I/O", loop_main, board->loop, &board->thread);
+}
+
+bool board_handle_mmio(struct board *board, struct kvm_run *run)
+{
+    uint64_t offset = run->mmio.phys_addr - arch_layout.first_place_address;
+    if (offset / PLACE_BYTES >= board->place_count)
+        return false;
+    struct virtio_mmio *place = board->places[offset / PLACE_BYTES];
+    if (run->mmio.is_write)
+        virtio_mmio_write(place, offset % PLACE_BYTES, run->mmio.data, run->mmio.len);
+    else
+        virtio_mmio_read(place, offset % PLACE_BYTES, run->mmio.data, run->mmio.len);
+    return true;
+}
+
+/* One step, taken for each device in a single call on the loop. */
+struct round {
+    struct board *board;
+    enum {
+        PAUSE,
+        RESUME,
+        SAVE,
+        LOAD
+    } step;
+    struct state_writer *writer;
+    const struct state_reader *reader;
+};
+
+static struct error *make_round(void *context)
+{
+    const struct round *round = context;
+    for (uint16_t i = 0; i < round->board->place_count; i++) {
+        struct virtio_mmio *place = round->board->places[i];
+        if (!place)
+            continue;
+        switch (round->step) {
+        case PAUSE:
+            TRY(virtio_mmio_pause(place));
+            break;
+        case RESUME:
+            virtio_mmio_resume(place);
+            break;
+        case SAVE:
+            TRY(virtio_mmio_save(place, round->writer, i));
+            break;
+        case LOAD:
+            TRY(virtio_mmio_load(place, round->reader, i));
+            break;
+        }
+    }
+    return NULL;
+}
+
+struct error *board_pause(struct board *board)
+{
+    return loop_call(board->loop, make_round, &(struct round){board, PAUSE});
+}
+
+void board_resume(struct board *board)
+{
+    log_error(loop_call(board->loop, make_round, &(struct round){board, RESUME}));
+}
+
+struct error *board_save(struct board *board, struct state_writer *writer)
+{
+    TRY(serial_save(board->serial, writer));
+    return loop_call(board->loop, make_round, &(struct round){board, SAVE, .writer = writer});
+}
+
+struct error *board_load(struct board *board, const struct state_reader *reader)
+{
+    TRY(serial_load(board->serial, reader));
+    return loop_call(board->loop, make_round, &(struct round){board, LOAD, .reader = reader});
+}
+
+struct error *board_new_generation(struct board *board)
+{
+    uint8_t id[GENERATION_ID_BYTES];
+    TRY(random_bytes(id, sizeof id));
+    TRY(guest_memory_write(board->memory, arch_layout.generation_id, id, sizeof id));
+    eventfd_write(board->generation_interrupt_fd, 1);
+    return NULL;
+}
+
+struct serial *board_serial(const struct board *board)
+{
+    return board->serial;
+}
+
+size_t board_place_count(const struct board *board)
+{
+    return board->place_count;
+}
+
+struct loop *board_loop(const struct board *board)
+{
+    return board->loop;
+}
+
+struct overlay *board_disk(const struct board *board)
+{
+    return board->disk;
+}
+
+struct virtio_device *board_vsock(const struct board *board)
+{
+    return board->vsock;
+}

@@ -1,0 +1,106 @@
+/*
+ * The protocol between the daemon and cloche-vm.
+ *
+ * The process inherits a listening SOCK_SEQPACKET socket as CONTROL_LISTENER_FD and serves its
+ * latest connection: one reply to each request. CONTROL_HELLO comes first and brings a second
+ * socket, for events. A process may outlive the daemon that started it and meet a later one, so
+ * numbers and sizes here never change; new fields take the place of padding.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/layer.h"
+#include "base/message.h"
+#include "vmm/machine.h"
+
+#define CONTROL_VERSION 1
+#define CONTROL_LISTENER_FD 3
+
+enum control_type {
+    CONTROL_HELLO = 1,
+    CONTROL_FILES = 2, /* descriptors for the next request, beyond what it can carry; no reply */
+    CONTROL_BOOT = 3,
+    CONTROL_RESTORE = 4,
+    CONTROL_PAUSE = 5,
+    CONTROL_RESUME = 6,
+    CONTROL_SAVE = 7,
+    CONTROL_CONNECT = 8,
+};
+
+/* What a descriptor is for. Several of one role count in the order sent. */
+enum control_role {
+    ROLE_EVENTS = 0,
+    ROLE_KVM = 1,
+    ROLE_KERNEL = 2,
+    ROLE_INITRD = 3,
+    ROLE_IMAGE = 4,
+    ROLE_DISK_TOP = 5,
+    ROLE_TAP = 6,
+    ROLE_DRIVE = 7,
+    ROLE_MEMORY_LAYER = 8,
+    ROLE_DISK_LAYER = 9,
+    ROLE_NEW_MEMORY_LAYER = 10,
+    ROLE_SOCKET = 11,
+    ROLE_COUNT,
+};
+
+struct control_request {
+    uint32_t type;
+    uint32_t read_only_drives; /* of a boot or restore: a bit for each */
+    uint8_t roles[MESSAGE_FDS_MAX];
+    union {
+        struct {
+            uint64_t memory_bytes;
+            uint64_t disk_bytes;
+            uint32_t vcpus;
+            char cpu_model[32];
+            char cmdline[MACHINE_CMDLINE_MAX + 1];
+        } boot;
+        struct {
+            struct layer_id id;
+        } save;
+        struct {
+            uint32_t port;
+            uint32_t announce;
+        } connect;
+        uint8_t padding[1976];
+    };
+};
+
+struct control_reply {
+    uint32_t version;
+    uint32_t error_kind; /* 0 for success */
+    int32_t errnum;
+    uint32_t paused;
+    uint64_t pause_us;
+    struct layer_id head;
+    char code[32];
+    char message[512];
+    uint8_t padding[440];
+};
+
+enum control_event_type {
+    CONTROL_EVENT_DIALLED = 1,
+    CONTROL_EVENT_ANSWER = 2, /* from the daemon, with a socket unless it refuses */
+    CONTROL_EVENT_STOPPED = 3,
+};
+
+struct control_event {
+    uint32_t type;
+    uint32_t host_port;
+    uint32_t guest_port;
+    uint32_t stop;
+    char detail[240];
+};
+
+_Static_assert(sizeof(struct control_request) == 2048, "the size is part of the protocol");
+_Static_assert(sizeof(struct control_reply) == 1024, "the size is part of the protocol");
+_Static_assert(sizeof(struct control_event) == 256, "the size is part of the protocol");
+
+/* The file that comes with the reply to CONTROL_HELLO, so that the log outlives a killed process.
+ */
+struct control_console {
+    _Atomic uint64_t written; /* ever; byte n is at n % MACHINE_CONSOLE_BYTES */
+    uint8_t ring[MACHINE_CONSOLE_BYTES];
+};

@@ -1,0 +1,35 @@
+arch_sources = {
+  'x86_64': files(
+    'arch/x86_64/acpi.c',
+    'arch/x86_64/aml.c',
+    'arch/x86_64/arch.c',
+    'arch/x86_64/cpu_features.c',
+    'arch/x86_64/cpu_state.c',
+    'arch/x86_64/cpuid.c',
+    'arch/x86_64/ioapic.c',
+    'arch/x86_64/loader.c',
+  ),
+}
+
+vmm_needs = [base]
+foreach name, device : devices
+  vmm_needs += device
+endforeach
+
+vmm = declare_dependency(
+  dependencies: vmm_needs,
+  link_with: static_library('vmm',
+    arch_sources[host_machine.cpu_family()],
+    'board.c',
+    'memory_layers.c',
+    'received_files.c',
+    'server.c',
+    'snapshot.c',
+    'thread.c',
+    'vcpu.c',
+    'vm.c',
+    dependencies: vmm_needs))
+
+# libcap-ng looks up users in a function that we never call, which would link in all of NSS.
+without_nss = sanitized ? [] : ['-Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort']
+executable('cloche-vm', 'main.c', dependencies: vmm, link_args: static_link_args + without_nss)

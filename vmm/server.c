@@ -1,0 +1,316 @@
+#include "vmm/server.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+
+#include "base/io.h"
+#include "base/log.h"
+#include "vmm/received_files.h"
+#include "vmm/snapshot.h"
+
+struct server {
+    int requests; /* -1 between daemons */
+    int events;   /* keeps its number for good, because the loop's thread sends on it */
+    bool has_events;
+    int stop_fd;
+    int console_fd;
+    struct control_console *console;
+    struct received_files files;
+
+    struct vm_config config;
+    struct vm *vm; /* once booted or restored */
+    struct lineage lineage;
+};
+
+static void write_console(void *context, uint8_t byte)
+{
+    struct control_console *console = ((struct server *)context)->console;
+    uint64_t written = atomic_load_explicit(&console->written, memory_order_relaxed);
+    console->ring[written % MACHINE_CONSOLE_BYTES] = byte;
+    atomic_store_explicit(&console->written, written + 1, memory_order_release);
+}
+
+static void note_stop(void *context)
+{
+    eventfd_write(((struct server *)context)->stop_fd, 1);
+}
+
+/* With no daemon, or one that is behind, the guest is refused. */
+static bool report_dialling(void *context, uint32_t host_port, uint32_t guest_port)
+{
+    struct control_event event = {CONTROL_EVENT_DIALLED, host_port, guest_port};
+    AUTO(error_free)
+    struct error *error = message_send(((struct server *)context)->events, &event, sizeof event,
+                                       NULL, 0, MSG_DONTWAIT);
+    return !error;
+}
+
+static void report_stop(struct server *server)
+{
+    const char *detail;
+    struct control_event event = {CONTROL_EVENT_STOPPED};
+    if (!server->vm || !(event.stop = vm_stop_reason(server->vm, &detail)))
+        return;
+    log_error(vm_pause(server->vm));
+    snprintf(event.detail, sizeof event.detail, "%s", detail);
+    /* If no daemon is there, the next one hears of it when it says hello. */
+    error_free(message_send(server->events, &event, sizeof event, NULL, 0, 0));
+}
+
+static struct error *hello(struct server *server)
+{
+    int events = received_file(&server->files, ROLE_EVENTS);
+    int kept = server->events < 0 ? fcntl(events, F_DUPFD_CLOEXEC, 0)
+                                  : dup3(events, server->events, O_CLOEXEC);
+    if (kept < 0)
+        return error_host(errno, "keep the socket for events");
+    if (server->events < 0)
+        server->events = kept;
+    server->has_events = true;
+    report_stop(server);
+    return NULL;
+}
+
+static void configure(struct server *server, const struct control_request *request)
+{
+    const struct received_files *files = &server->files;
+    server->config = (struct vm_config){
+        .kvm_fd = received_file(files, ROLE_KVM),
+        .console = write_console,
+        .stopped = note_stop,
+    };
+    server->config.backends = (struct board_backends){
+        .image = received_file(files, ROLE_IMAGE),
+        .disk_top = received_file(files, ROLE_DISK_TOP),
+        .tap = received_file(files, ROLE_TAP),
+        .drives = files->roles[ROLE_DRIVE].fds,
+        .drive_count = files->roles[ROLE_DRIVE].count,
+        .read_only_drives = request->read_only_drives,
+        .dialled = report_dialling,
+        .context = server,
+    };
+}
+
+static struct error *boot(struct server *server, struct control_request *request)
+{
+    const struct file_list *initrds = &server->files.roles[ROLE_INITRD];
+    if (initrds->count > MACHINE_INITRDS_MAX)
+        return error_host(EPROTO, "load %zu initrds", initrds->count);
+    request->boot.cmdline[sizeof request->boot.cmdline - 1] = '\0';
+    request->boot.cpu_model[sizeof request->boot.cpu_model - 1] = '\0';
+    struct boot_files files = {received_file(&server->files, ROLE_KERNEL), initrds->fds,
+                               initrds->count, request->boot.cmdline};
+
+    configure(server, request);
+    server->config.vcpus = request->boot.vcpus;
+    server->config.memory_bytes = request->boot.memory_bytes;
+    server->config.backends.disk_bytes = request->boot.disk_bytes;
+    struct vm *vm;
+    TRY(vm_new(&server->config, &vm));
+    TRY(vm_boot(vm, &files, request->boot.cpu_model));
+    server->vm = vm;
+    return NULL;
+}
+
+static struct error *restore(struct server *server, const struct control_request *request)
+{
+    const struct file_list *memory = &server->files.roles[ROLE_MEMORY_LAYER];
+    const struct file_list *disk = &server->files.roles[ROLE_DISK_LAYER];
+    if (memory->count == 0 || memory->count != disk->count)
+        return error_host(EPROTO, "restore from %zu and %zu layers", memory->count, disk->count);
+
+    configure(server, request);
+    struct vm *vm;
+    struct snapshot_layers layers = {memory->fds, disk->fds, memory->count};
+    TRY(snapshot_restore(&server->config, &layers, &server->lineage, &vm));
+    server->vm = vm;
+    return NULL;
+}
+
+static struct error *check_not_stopped(struct server *server)
+{
+    const char *detail;
+    return vm_stop_reason(server->vm, &detail)
+               ? error_input("vm_not_running", "the guest has stopped")
+               : NULL;
+}
+
+static struct error *save(struct server *server, const struct control_request *request,
+                          uint64_t *pause_us)
+{
+    struct snapshot_target target = {
+        .id = request->save.id,
+        .memory = received_file(&server->files, ROLE_NEW_MEMORY_LAYER),
+        .disk = received_file(&server->files, ROLE_DISK_LAYER),
+        .next_disk_top = received_file(&server->files, ROLE_DISK_TOP),
+    };
+    bool was_paused = vm_is_paused(server->vm);
+    uint64_t start = monotonic_us();
+    TRY(vm_pause(server->vm));
+    TRY(check_not_stopped(server));
+
+    struct error *error = snapshot_save(server->vm, &server->config, &server->lineage, &target);
+    if (!was_paused)
+        vm_resume(server->vm);
+    *pause_us = monotonic_us() - start;
+    return error;
+}
+
+/* The host's part in a vsock connection, played on the loop's thread. */
+struct joining {
+    struct virtio_device *vsock;
+    const struct control_request *connect; /* or else `answer` */
+    const struct control_event *answer;
+    int fd;
+};
+
+static struct error *join_on_loop(void *context)
+{
+    const struct joining *joining = context;
+    if (joining->connect)
+        return vsock_connect(joining->vsock, joining->connect->connect.port, joining->fd,
+                             joining->connect->connect.announce);
+    return vsock_answer(joining->vsock, joining->answer->host_port, joining->answer->guest_port,
+                        joining->fd);
+}
+
+static struct error *join(struct server *server, struct joining joining)
+{
+    struct board *board = vm_board(server->vm);
+    joining.vsock = board_vsock(board);
+    return loop_call(board_loop(board), join_on_loop, &joining);
+}
+
+static struct error *handle(struct server *server, struct control_request *request,
+                            struct control_reply *reply)
+{
+    if (request->type == CONTROL_HELLO)
+        return hello(server);
+    if (request->type == CONTROL_BOOT && !server->vm)
+        return boot(server, request);
+    if (request->type == CONTROL_RESTORE && !server->vm)
+        return restore(server, request);
+    if (!server->vm)
+        return error_host(EPROTO, "serve request %u without a machine", request->type);
+
+    TRY(check_not_stopped(server));
+    switch (request->type) {
+    case CONTROL_PAUSE:
+        return vm_pause(server->vm);
+    case CONTROL_RESUME:
+        vm_resume(server->vm);
+        return NULL;
+    case CONTROL_SAVE:
+        return save(server, request, &reply->pause_us);
+    case CONTROL_CONNECT:
+        return join(server, (struct joining){.connect = request,
+                                             .fd = received_file(&server->files, ROLE_SOCKET)});
+    default:
+        return error_host(EPROTO, "serve request %u", request->type);
+    }
+}
+
+/* An error here is the connection's, and ends it. */
+static struct error *serve_request(struct server *server)
+{
+    struct control_request request;
+    AUTO_MESSAGE_FDS struct message_fds fds = {0};
+    TRY(message_receive(server->requests, &request, sizeof request, &fds, 0));
+    TRY(received_files_add(&server->files, request.roles, &fds));
+    if (request.type == CONTROL_FILES)
+        return NULL;
+
+    struct control_reply reply = {.version = CONTROL_VERSION};
+    AUTO(error_free) struct error *error = handle(server, &request, &reply);
+    /* Before the reply, which promises that no way to write a finished layer remains. */
+    received_files_clear(&server->files);
+
+    reply.paused = server->vm && vm_is_paused(server->vm);
+    reply.head = server->lineage.head;
+    if (error) {
+        reply.error_kind = error->kind;
+        reply.errnum = error->errnum;
+        snprintf(reply.code, sizeof reply.code, "%s", error->code);
+        snprintf(reply.message, sizeof reply.message, "%s", error->message);
+    }
+    return message_send(server->requests, &reply, sizeof reply, &server->console_fd,
+                        request.type == CONTROL_HELLO, 0);
+}
+
+static void serve_answer(struct server *server)
+{
+    struct control_event answer;
+    AUTO_MESSAGE_FDS struct message_fds fds = {0};
+    AUTO(error_free)
+    struct error *error = message_receive(server->events, &answer, sizeof answer, &fds, 0);
+    if (error && error->errnum != EMFILE)
+        server->has_events = false;
+    else if (answer.type == CONTROL_EVENT_ANSWER && server->vm)
+        log_error_limited(
+            join(server, (struct joining){.answer = &answer, .fd = fds.count ? fds.fds[0] : -1}));
+}
+
+static void drop_daemon(struct server *server, struct error *cause)
+{
+    if (cause && cause->errnum != ECONNRESET && cause->errnum != EPIPE)
+        log_line("drop the daemon's connection: %s", cause->message);
+    error_free(cause);
+    fd_close(&server->requests);
+    received_files_clear(&server->files);
+}
+
+static struct error *open_console(struct server *server)
+{
+    server->console_fd = memfd_create("console", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (server->console_fd < 0 || ftruncate(server->console_fd, sizeof *server->console) < 0 ||
+        fcntl(server->console_fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
+        return error_host(errno, "create the console's log");
+    server->console = mmap(NULL, sizeof *server->console, PROT_READ | PROT_WRITE, MAP_SHARED,
+                           server->console_fd, 0);
+    return server->console == MAP_FAILED ? error_host(errno, "map the console's log") : NULL;
+}
+
+struct error *server_run(int listener)
+{
+    /* Static, because other threads use it for as long as the process lasts. */
+    static struct server server = {.requests = -1, .events = -1};
+    server.stop_fd = eventfd(0, EFD_CLOEXEC);
+    if (server.stop_fd < 0)
+        return error_host(errno, "create an eventfd");
+    TRY(open_console(&server));
+
+    for (;;) {
+        enum {
+            STOP,
+            ANSWER,
+            REQUEST,
+            DAEMON,
+            SOURCE_COUNT
+        };
+        struct pollfd sources[SOURCE_COUNT] = {
+            [STOP] = {server.stop_fd, POLLIN},
+            [ANSWER] = {server.has_events ? server.events : -1, POLLIN},
+            [REQUEST] = {server.requests, POLLIN},
+            [DAEMON] = {listener, POLLIN},
+        };
+        if (TEMP_FAILURE_RETRY(poll(sources, SOURCE_COUNT, -1)) < 0)
+            return error_host(errno, "wait for the daemon");
+
+        eventfd_t count;
+        if (sources[STOP].revents && eventfd_read(server.stop_fd, &count) == 0)
+            report_stop(&server);
+        if (sources[ANSWER].revents)
+            serve_answer(&server);
+        struct error *error = sources[REQUEST].revents ? serve_request(&server) : NULL;
+        if (error || sources[DAEMON].revents)
+            drop_daemon(&server, error);
+        if (error && !server.vm)
+            return NULL;
+        if (sources[DAEMON].revents &&
+            (server.requests = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) < 0)
+            return error_host(errno, "accept a daemon");
+    }
+}

@@ -1,0 +1,202 @@
+#include "vmm/vm.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "vmm/vcpu.h"
+
+struct vm {
+    struct arch_parts parts;
+    struct arch *arch;
+    struct board *board;
+    struct vcpu *vcpus[MACHINE_VCPUS_MAX];
+    struct vcpu_handlers handlers;
+    bool paused;
+    uint64_t *dirty_log; /* room for that of the largest region */
+
+    void (*stopped)(void *context);
+    void *context;
+    pthread_mutex_t stop_lock;
+    enum machine_stop stop;
+    struct error *stop_error;
+};
+
+static enum machine_stop handle_io(void *context, struct kvm_run *run)
+{
+    struct vm *vm = context;
+    if (run->exit_reason == KVM_EXIT_MMIO && board_handle_mmio(vm->board, run))
+        return MACHINE_NOT_STOPPED;
+    return arch_handle_io(vm->arch, run);
+}
+
+/* The first vCPU to stop gives the reason. */
+static void handle_stop(void *context, enum machine_stop stop, struct error *error)
+{
+    struct vm *vm = context;
+    pthread_mutex_lock(&vm->stop_lock);
+    bool first = !vm->stop;
+    if (first) {
+        vm->stop = stop;
+        vm->stop_error = TAKE(error);
+    }
+    pthread_mutex_unlock(&vm->stop_lock);
+    error_free(error);
+    if (first)
+        vm->stopped(vm->context);
+}
+
+enum machine_stop vm_stop_reason(struct vm *vm, const char **detail)
+{
+    pthread_mutex_lock(&vm->stop_lock);
+    enum machine_stop stop = vm->stop;
+    *detail = vm->stop_error ? vm->stop_error->message : "";
+    pthread_mutex_unlock(&vm->stop_lock);
+    return stop;
+}
+
+static size_t dirty_log_words(const struct guest_memory *memory, uint64_t size)
+{
+    return howmany(size / guest_memory_page_size(memory), 64);
+}
+
+static struct error *add_memory(struct vm *vm, uint64_t size)
+{
+    struct guest_region regions[GUEST_REGIONS_MAX];
+    size_t count = arch_memory_regions(size, regions);
+    TRY(guest_memory_new(regions, count, &vm->parts.memory));
+    vm->dirty_log = calloc(dirty_log_words(vm->parts.memory, size), sizeof *vm->dirty_log);
+    if (!vm->dirty_log)
+        return error_no_memory();
+
+    uint8_t *host = guest_memory_base(vm->parts.memory);
+    for (uint32_t i = 0; i < count; host += regions[i++].size) {
+        struct kvm_userspace_memory_region slot = {
+            .slot = i,
+            .flags = KVM_MEM_LOG_DIRTY_PAGES,
+            .guest_phys_addr = regions[i].address.value,
+            .memory_size = regions[i].size,
+            .userspace_addr = (uintptr_t)host,
+        };
+        TRY(KVM_CALL(vm->parts.vm_fd, KVM_SET_USER_MEMORY_REGION, &slot));
+    }
+    return NULL;
+}
+
+static bool is_possible(const struct vm_config *config)
+{
+    return config->vcpus >= 1 && config->vcpus <= MACHINE_VCPUS_MAX &&
+           config->memory_bytes >= MACHINE_MEMORY_MIN &&
+           config->memory_bytes <= MACHINE_MEMORY_MAX && config->memory_bytes % MIB == 0 &&
+           config->backends.disk_bytes <= MACHINE_DISK_MAX &&
+           config->backends.drive_count <= MACHINE_DRIVES_MAX;
+}
+
+struct error *vm_new(const struct vm_config *config, struct vm **vm)
+{
+    if (!is_possible(config))
+        return error_input("invalid_request",
+                           "no machine has %u vCPUs, %" PRIu64 " bytes of memory, %" PRIu64
+                           " of disk and %zu drives",
+                           config->vcpus, config->memory_bytes, config->backends.disk_bytes,
+                           config->backends.drive_count);
+    struct vm *new = *vm = malloc(sizeof *new);
+    if (!new)
+        return error_no_memory();
+    *new = (struct vm){
+        .parts = {.kvm_fd = fcntl(config->kvm_fd, F_DUPFD_CLOEXEC, 0), .vcpu_count = config->vcpus},
+        .handlers = {handle_io, handle_stop, new},
+        .paused = true,
+        .stopped = config->stopped,
+        .context = config->backends.context,
+        .stop_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    struct arch_parts *parts = &new->parts;
+    parts->vm_fd =
+        parts->kvm_fd < 0 ? -1 : (int)TEMP_FAILURE_RETRY(ioctl(parts->kvm_fd, KVM_CREATE_VM, 0));
+    if (parts->vm_fd < 0)
+        return error_host(errno, "KVM_CREATE_VM");
+
+    /* Memory first: once KVM has devices on its buses, each slot waits milliseconds for readers. */
+    TRY(add_memory(new, config->memory_bytes));
+    TRY(board_new(config->console, new->context, &new->board));
+    parts->serial = board_serial(new->board);
+    TRY(arch_new(parts, &new->arch));
+    for (unsigned i = 0; i < config->vcpus; i++) {
+        TRY(vcpu_new(parts->kvm_fd, parts->vm_fd, i, &new->handlers, &new->vcpus[i]));
+        parts->vcpu_fds[i] = vcpu_fd(new->vcpus[i]);
+    }
+    return board_populate(new->board, parts->vm_fd, parts->memory, &config->backends);
+}
+
+struct error *vm_boot(struct vm *vm, const struct boot_files *files, const char *cpu_model)
+{
+    TRY(arch_boot(vm->arch, files, cpu_model, board_place_count(vm->board)));
+    return board_new_generation(vm->board);
+}
+
+struct error *vm_pause(struct vm *vm)
+{
+    if (vm->paused)
+        return NULL;
+    for (size_t i = 0; i < vm->parts.vcpu_count; i++)
+        vcpu_request_pause(vm->vcpus[i]);
+    for (size_t i = 0; i < vm->parts.vcpu_count; i++)
+        vcpu_await_pause(vm->vcpus[i]);
+    vm->paused = true;
+    return board_pause(vm->board);
+}
+
+void vm_resume(struct vm *vm)
+{
+    if (!vm->paused)
+        return;
+    vm->paused = false;
+    arch_announce_pause(vm->arch);
+    board_resume(vm->board);
+    for (size_t i = 0; i < vm->parts.vcpu_count; i++)
+        vcpu_resume(vm->vcpus[i]);
+}
+
+bool vm_is_paused(const struct vm *vm)
+{
+    return vm->paused;
+}
+
+struct error *vm_save_state(struct vm *vm, struct state_writer *writer)
+{
+    TRY(arch_save(vm->arch, writer));
+    return board_save(vm->board, writer);
+}
+
+struct error *vm_load_state(struct vm *vm, const struct state_reader *reader)
+{
+    TRY(arch_load(vm->arch, reader));
+    TRY(board_load(vm->board, reader));
+    return board_new_generation(vm->board);
+}
+
+struct error *vm_collect_dirty(struct vm *vm, struct bitmap *dirty)
+{
+    const struct guest_memory *memory = vm->parts.memory;
+    const struct guest_region *regions;
+    size_t count = guest_memory_regions(memory, &regions);
+    uint64_t offset = 0;
+    for (uint32_t i = 0; i < count; offset += regions[i++].size) {
+        struct kvm_dirty_log log = {.slot = i, .dirty_bitmap = vm->dirty_log};
+        TRY(KVM_CALL(vm->parts.vm_fd, KVM_GET_DIRTY_LOG, &log));
+        bitmap_merge(dirty, offset / guest_memory_page_size(memory), vm->dirty_log,
+                     dirty_log_words(memory, regions[i].size));
+    }
+    return NULL;
+}
+
+struct guest_memory *vm_memory(const struct vm *vm)
+{
+    return vm->parts.memory;
+}
+
+struct board *vm_board(const struct vm *vm)
+{
+    return vm->board;
+}
