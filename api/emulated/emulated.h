@@ -15,6 +15,9 @@ MUST_CHECK struct error *kvm_probe(void);
 /* What the user can do about an error from kvm_probe, as a sentence. */
 const char *kvm_cure(const struct error *problem);
 
+/* NULL if the emulated host has the programs and assets that it needs; else names what it lacks. */
+MUST_CHECK struct error *emulated_probe(const char *assets);
+
 struct emulated_serve_options {
     const char *assets;    /* the directory that holds share/ and api/ */
     const char *state_dir; /* exists, and the caller holds its lock */

@@ -15,7 +15,7 @@
 #include "api/emulated/plan.h"
 #include "api/emulated/pump.h"
 #include "api/emulated/qemu.h"
-#include "api/emulated/relay.h"
+#include "api/emulated/tunnel.h"
 #include "base/io.h"
 #include "base/log.h"
 
@@ -27,7 +27,7 @@ struct host {
     const struct host_options *options;
     struct host_outcome outcome;
     struct qemu qemu;
-    struct relay *relay;
+    struct tunnel *tunnel;
     int signals;
     int control;
     int finished_outputs; /* an eventfd that counts them */
@@ -43,7 +43,7 @@ struct host {
 
 static void host_close_at_scope_end(struct host *host)
 {
-    relay_free(host->relay);
+    tunnel_free(host->tunnel);
     qemu_kill(&host->qemu);
     fd_close(&host->signals);
     fd_close(&host->control);
@@ -107,12 +107,12 @@ static struct error *open_standard_stream(struct host *host, int number)
     TRY(pump_start(fd, input ? PUMP_FROM_FD : PUMP_TO_FD, input ? -1 : host->finished_outputs,
                    &socket));
     host->open_outputs += !input;
-    return relay_open(host->relay, socket, number);
+    return tunnel_open(host->tunnel, socket, number);
 }
 
 static struct error *open_streams(struct host *host)
 {
-    TRY(relay_new(host->qemu.link, NULL, NULL, &host->relay));
+    TRY(tunnel_new(host->qemu.link, NULL, NULL, &host->tunnel));
     host->finished_outputs = eventfd(0, EFD_CLOEXEC);
     if (host->finished_outputs < 0)
         return error_host(errno, "create an eventfd");
@@ -123,7 +123,7 @@ static struct error *open_streams(struct host *host)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_host(errno, "create a socket pair");
     host->control = pair[0];
-    return relay_open(host->relay, pair[1], SERVICE_CONTROL);
+    return tunnel_open(host->tunnel, pair[1], SERVICE_CONTROL);
 }
 
 static struct error *boot(struct host *host)
@@ -133,7 +133,7 @@ static struct error *boot(struct host *host)
     TRY(add_inheritance(options->plan));
     TRY(initramfs_create(options->assets, options->plan, &initramfs));
     TRY(catch_signals(host));
-    host->stream_limit = MIN(RELAY_MAX_STREAMS, raise_descriptor_limit() / 2);
+    host->stream_limit = MIN(TUNNEL_MAX_STREAMS, raise_descriptor_limit() / 2);
     if (options->listener >= 0 && fcntl(options->listener, F_SETFL, O_NONBLOCK) < 0)
         return error_host(errno, "prepare the listening socket");
 
@@ -210,15 +210,15 @@ static struct error *accept_client(struct host *host)
 {
     int client = accept4(host->options->listener, NULL, NULL, SOCK_CLOEXEC);
     if (client >= 0)
-        return relay_open(host->relay, client, SERVICE_CLIENT);
+        return tunnel_open(host->tunnel, client, SERVICE_CLIENT);
     if (errno != EAGAIN && errno != ECONNABORTED)
         log_error_limited(error_host(errno, "accept a connection"));
     return NULL;
 }
 
-static struct error *step_relay(struct host *host)
+static struct error *step_tunnel(struct host *host)
 {
-    return relay_step(host->relay);
+    return tunnel_step(host->tunnel);
 }
 
 static struct error *handle_events(struct host *host)
@@ -230,13 +230,13 @@ static struct error *handle_events(struct host *host)
                              : error_host(0, "it did not boot within %d s", BOOT_TIMEOUT_S);
 
     /* Clients that come too early, or in too great a number, wait in the listener's backlog. */
-    bool accepting = host->listening && relay_stream_count(host->relay) < host->stream_limit;
+    bool accepting = host->listening && tunnel_stream_count(host->tunnel) < host->stream_limit;
     const struct {
         int fd;
         struct error *(*handle)(struct host *host);
     } sources[] = {
         {host->qemu.console, read_console},
-        {relay_fd(host->relay), step_relay},
+        {tunnel_fd(host->tunnel), step_tunnel},
         {host->ended ? -1 : host->control, read_report},
         {host->finished_outputs, count_finished_outputs},
         {accepting ? host->options->listener : -1, accept_client},

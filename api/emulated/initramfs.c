@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "api/emulated/plan.h"
+#include "api/emulated/qemu.h"
 #include "base/io.h"
 
 static struct error *read_asset(const char *assets, const char *name, struct bytes *content)
@@ -51,8 +52,8 @@ struct error *initramfs_create(const char *assets, const struct bytes *plan, int
 {
     AUTO(bytes_clear) struct bytes archive = {0};
     AUTO(bytes_clear) struct bytes init = {0};
-    TRY(read_asset(assets, "share/emulated-host/modules.cpio", &archive));
-    TRY(read_asset(assets, "api/emulated/cloche-host-init", &init));
+    TRY(read_asset(assets, HOST_ASSET_MODULES, &archive));
+    TRY(read_asset(assets, HOST_ASSET_INIT, &init));
     TRY(append_file(&archive, "init", 0700, &init));
     TRY(append_file(&archive, PLAN_FILE, 0600, plan));
 

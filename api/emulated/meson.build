@@ -9,7 +9,7 @@ emulated = declare_dependency(
     'probe.c',
     'pump.c',
     'qemu.c',
-    'relay.c',
+    'tunnel.c',
     'serve.c',
     'program.c',
     dependencies: base))

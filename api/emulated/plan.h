@@ -1,6 +1,6 @@
 /*
  * What the two sides of the emulated host agree on. The launcher puts a plan into the initramfs,
- * and init carries it out. From then on they talk through a relay on a virtio-serial port.
+ * and init carries it out. From then on they talk through a tunnel on a virtio-serial port.
  */
 #pragma once
 
@@ -33,7 +33,7 @@ enum plan_item {
 #define SHARE_TAG_LIVE "live"
 #define SHARE_TAG_CACHED "cached"
 
-/* The relay's services. The launcher opens the first four at once, in this order. */
+/* The tunnel's services. The launcher opens the first four at once, in this order. */
 enum service {
     SERVICE_STDIN = STDIN_FILENO,
     SERVICE_STDOUT = STDOUT_FILENO,

@@ -1,5 +1,5 @@
 /*
- * Joins a terminal, pipe or file to a relay. Those cannot be polled or made non-blocking in
+ * Joins a terminal, pipe or file to a tunnel. Those cannot be polled or made non-blocking in
  * general, so a thread copies between them and a socket.
  */
 #pragma once
@@ -12,7 +12,7 @@ enum pump_direction {
 };
 
 /*
- * Takes `fd`, and gives the socket for the relay. When either side ends, the thread closes both,
+ * Takes `fd`, and gives the socket for the tunnel. When either side ends, the thread closes both,
  * and then adds 1 to the eventfd `finished`, unless that is -1. SIGPIPE must be blocked.
  */
 MUST_CHECK struct error *pump_start(int fd, enum pump_direction direction, int finished,

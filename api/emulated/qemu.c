@@ -181,7 +181,7 @@ struct error *qemu_start(const struct qemu_options *options, struct qemu *qemu)
     add_option(&line, "-machine", "%s", board->machine);
     add_option(&line, "-cpu", "%s", board->cpu);
     TRY(add_size(&line));
-    add_option(&line, "-kernel", "%s/share/emulated-host/kernel", options->assets);
+    add_option(&line, "-kernel", "%s/" HOST_ASSET_KERNEL, options->assets);
     add_option(&line, "-initrd", INHERITED_PATH, options->initramfs);
     add_option(&line, "-append", "%s loglevel=%d panic=-1 " SPEED_ARGUMENTS,
                board->kernel_arguments, options->verbose ? 7 : 4);

@@ -3,6 +3,11 @@
 
 #include "base/error.h"
 
+/* What it boots, relative to the assets. */
+#define HOST_ASSET_KERNEL "share/emulated-host/kernel"
+#define HOST_ASSET_MODULES "share/emulated-host/modules.cpio"
+#define HOST_ASSET_INIT "api/emulated/cloche-host-init"
+
 struct qemu_options {
     const char *assets;
     int initramfs;

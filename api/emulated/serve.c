@@ -1,9 +1,13 @@
 #include <errno.h>
+#include <limits.h>
+#include <stdio.h>
 
 #include "api/emulated/disk.h"
 #include "api/emulated/emulated.h"
 #include "api/emulated/host.h"
 #include "api/emulated/plan.h"
+#include "api/emulated/program.h"
+#include "api/emulated/qemu.h"
 #include "base/log.h"
 
 /* /dev is the emulated host's own, so a mount there hides no path that an operator may name. */
@@ -36,8 +40,27 @@ static struct error *add_command(struct bytes *plan, const char *const *more)
     return plan_add(plan, PLAN_SOCKET, INNER_SOCKET);
 }
 
+struct error *emulated_probe(const char *assets)
+{
+    unsigned version = 0;
+    char text[256];
+    TRY(qemu_major_version(&version));
+    TRY(program_run((const char *[]){"mke2fs", "-V", NULL}, NULL, 0, text, sizeof(text)));
+
+    const char *names[] = {HOST_ASSET_KERNEL, HOST_ASSET_MODULES, HOST_ASSET_INIT};
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof(path), "%s/%s", assets, names[i]);
+        if (access(path, R_OK) < 0)
+            return error_host(errno, "open \"%s\"", path);
+    }
+    return NULL;
+}
+
 struct error *emulated_serve(const struct emulated_serve_options *options)
 {
+    TRY(error_wrap(emulated_probe(options->assets),
+                   "the emulated host needs what scripts/build installs"));
     log_line("NOTICE: running in an emulated host (QEMU, no hardware virtualization). It is slow, "
              "and it is no boundary for hostile code.");
 

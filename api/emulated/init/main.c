@@ -15,7 +15,7 @@
 #include "api/emulated/init/system.h"
 #include "api/emulated/plan.h"
 #include "api/emulated/pump.h"
-#include "api/emulated/relay.h"
+#include "api/emulated/tunnel.h"
 #include "base/io.h"
 #include "base/log.h"
 
@@ -23,7 +23,7 @@
 
 struct init {
     struct bytes plan;
-    struct relay *relay;
+    struct tunnel *tunnel;
     int services[SERVICE_CLIENT]; /* the sockets that the launcher is yet to open */
     int control;
     int child_signals;
@@ -160,14 +160,14 @@ static struct error *check_listener(struct init *init)
 static struct error *handle_events(struct init *init)
 {
     struct pollfd polled[] = {
-        {.fd = relay_fd(init->relay), .events = POLLIN},
+        {.fd = tunnel_fd(init->tunnel), .events = POLLIN},
         {.fd = init->control, .events = POLLIN},
         {.fd = init->child_signals, .events = POLLIN},
     };
     if (poll(polled, ARRAY_SIZE(polled), init->awaiting_listener ? LISTENER_CHECK_MS : -1) < 0)
         return error_host(errno, "wait for events");
     if (polled[0].revents)
-        TRY(relay_step(init->relay));
+        TRY(tunnel_step(init->tunnel));
     if (polled[1].revents)
         TRY(pass_signal(init));
     if (polled[2].revents)
@@ -188,7 +188,7 @@ static struct error *open_channels(struct init *init, int link)
         return error_host(errno, "open the control channel");
     init->control = pair[0];
     init->services[SERVICE_CONTROL] = pair[1];
-    return relay_new(link, connect_service, init, &init->relay);
+    return tunnel_new(link, connect_service, init, &init->tunnel);
 }
 
 /* Returns only on failure: after the last report it is the launcher that ends the host. */

@@ -2,5 +2,5 @@ test('emulated', executable('test-emulated',
   'bytes_test.c',
   'plan_test.c',
   'probe_test.c',
-  'relay_test.c',
+  'tunnel_test.c',
   dependencies: [unit, emulated]))

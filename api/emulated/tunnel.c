@@ -1,4 +1,4 @@
-#include "api/emulated/relay.h"
+#include "api/emulated/tunnel.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -48,7 +48,7 @@ struct stream {
     uint32_t credit_owed;
 };
 
-struct relay {
+struct tunnel {
     int link;
     int events;        /* an epoll of the link and of `socket_events` */
     int socket_events; /* an epoll of the streams' sockets */
@@ -59,7 +59,7 @@ struct relay {
     LIST_HEAD(, stream) streams;
     size_t stream_count;
     uint32_t last_id;
-    relay_connect_fn *connect;
+    tunnel_connect_fn *connect;
     void *context;
 };
 
@@ -69,37 +69,37 @@ static struct error *watch(int epoll, int operation, int fd, uint32_t events, vo
     return epoll_ctl(epoll, operation, fd, &event) < 0 ? error_host(errno, "watch a socket") : NULL;
 }
 
-static struct error *queue_frame(struct relay *relay, uint32_t type, uint32_t id, uint32_t value)
+static struct error *queue_frame(struct tunnel *tunnel, uint32_t type, uint32_t id, uint32_t value)
 {
     struct frame frame = {.type = type, .stream = id, .value = value};
-    return bytes_append(&relay->unsent, &frame, sizeof(frame));
+    return bytes_append(&tunnel->unsent, &frame, sizeof(frame));
 }
 
-static struct stream *stream_find(const struct relay *relay, uint32_t id)
+static struct stream *stream_find(const struct tunnel *tunnel, uint32_t id)
 {
     struct stream *stream;
-    LIST_FOREACH(stream, &relay->streams, siblings)
+    LIST_FOREACH(stream, &tunnel->streams, siblings)
         if (stream->id == id)
             return stream;
     return NULL;
 }
 
-static void stream_free(struct relay *relay, struct stream *stream)
+static void stream_free(struct tunnel *tunnel, struct stream *stream)
 {
     if (stream->watched)
-        epoll_ctl(relay->socket_events, EPOLL_CTL_DEL, stream->socket, NULL);
+        epoll_ctl(tunnel->socket_events, EPOLL_CTL_DEL, stream->socket, NULL);
     LIST_REMOVE(stream, siblings);
-    relay->stream_count--;
+    tunnel->stream_count--;
     close(stream->socket);
     bytes_clear(&stream->unwritten);
     free(stream);
 }
 
 /* Follows every change to a stream: frees it if it is over, else watches for what it awaits. */
-static struct error *stream_settle(struct relay *relay, struct stream *stream)
+static struct error *stream_settle(struct tunnel *tunnel, struct stream *stream)
 {
     if (!stream->reading && !stream->writing) {
-        stream_free(relay, stream);
+        stream_free(tunnel, stream);
         return NULL;
     }
     uint32_t events =
@@ -112,10 +112,10 @@ static struct error *stream_settle(struct relay *relay, struct stream *stream)
     int operation = !watched ? EPOLL_CTL_DEL : stream->watched ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
     stream->watched = watched;
     stream->watched_events = events;
-    return watch(relay->socket_events, operation, stream->socket, events, stream);
+    return watch(tunnel->socket_events, operation, stream->socket, events, stream);
 }
 
-static struct error *stream_add(struct relay *relay, uint32_t id, int socket)
+static struct error *stream_add(struct tunnel *tunnel, uint32_t id, int socket)
 {
     struct stream *stream = malloc(sizeof(*stream));
     if (!stream) {
@@ -124,25 +124,25 @@ static struct error *stream_add(struct relay *relay, uint32_t id, int socket)
     }
     *stream = (struct stream){
         .id = id, .socket = socket, .reading = true, .writing = true, .credit = WINDOW};
-    LIST_INSERT_HEAD(&relay->streams, stream, siblings);
-    relay->stream_count++;
-    return stream_settle(relay, stream);
+    LIST_INSERT_HEAD(&tunnel->streams, stream, siblings);
+    tunnel->stream_count++;
+    return stream_settle(tunnel, stream);
 }
 
-static struct error *stream_refuse(struct relay *relay, struct stream *stream)
+static struct error *stream_refuse(struct tunnel *tunnel, struct stream *stream)
 {
     stream->writing = false;
     bytes_clear(&stream->unwritten);
-    return queue_frame(relay, FRAME_REFUSE, stream->id, 0);
+    return queue_frame(tunnel, FRAME_REFUSE, stream->id, 0);
 }
 
-static struct error *stream_write(struct relay *relay, struct stream *stream)
+static struct error *stream_write(struct tunnel *tunnel, struct stream *stream)
 {
     if (stream->unwritten.size) {
         ssize_t count = send(stream->socket, bytes_front(&stream->unwritten),
                              stream->unwritten.size, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (count < 0)
-            return errno == EAGAIN ? NULL : stream_refuse(relay, stream);
+            return errno == EAGAIN ? NULL : stream_refuse(tunnel, stream);
         bytes_drop(&stream->unwritten, count);
         stream->credit_owed += count;
     }
@@ -150,66 +150,66 @@ static struct error *stream_write(struct relay *relay, struct stream *stream)
         shutdown(stream->socket, SHUT_WR);
         stream->writing = false;
     } else if (stream->credit_owed >= WINDOW / 4) {
-        TRY(queue_frame(relay, FRAME_CREDIT, stream->id, stream->credit_owed));
+        TRY(queue_frame(tunnel, FRAME_CREDIT, stream->id, stream->credit_owed));
         stream->credit_owed = 0;
     }
     return NULL;
 }
 
-static struct error *stream_read(struct relay *relay, struct stream *stream)
+static struct error *stream_read(struct tunnel *tunnel, struct stream *stream)
 {
     size_t limit = MIN(stream->credit, MAX_PAYLOAD);
     uint8_t *end = NULL;
-    TRY(bytes_reserve(&relay->unsent, sizeof(struct frame) + limit, &end));
+    TRY(bytes_reserve(&tunnel->unsent, sizeof(struct frame) + limit, &end));
     ssize_t count = recv(stream->socket, end + sizeof(struct frame), limit, MSG_DONTWAIT);
     if (count < 0 && errno == EAGAIN)
         return NULL;
     if (count <= 0) {
         stream->reading = false;
-        return queue_frame(relay, FRAME_END, stream->id, 0);
+        return queue_frame(tunnel, FRAME_END, stream->id, 0);
     }
     struct frame frame = {.type = FRAME_DATA, .stream = stream->id, .value = count};
     memcpy(end, &frame, sizeof(frame));
-    relay->unsent.size += sizeof(frame) + count;
+    tunnel->unsent.size += sizeof(frame) + count;
     stream->credit -= count;
     return NULL;
 }
 
-static struct error *serve_socket(struct relay *relay, struct stream *stream, uint32_t events)
+static struct error *serve_socket(struct tunnel *tunnel, struct stream *stream, uint32_t events)
 {
     /* The refusal goes first, so that the far socket is hung up by the time it reads its end. */
     stream->hung_up |= (events & (EPOLLHUP | EPOLLERR)) != 0;
     if (stream->writing && stream->hung_up)
-        TRY(stream_refuse(relay, stream));
+        TRY(stream_refuse(tunnel, stream));
     if (stream->writing && (events & EPOLLOUT))
-        TRY(stream_write(relay, stream));
+        TRY(stream_write(tunnel, stream));
     if (stream->reading && stream->credit && (events & EPOLLIN))
-        TRY(stream_read(relay, stream));
-    return stream_settle(relay, stream);
+        TRY(stream_read(tunnel, stream));
+    return stream_settle(tunnel, stream);
 }
 
-static struct error *serve_sockets(struct relay *relay)
+static struct error *serve_sockets(struct tunnel *tunnel)
 {
     /* epoll takes ready sockets in turns, so a small batch is also a fair one. */
     struct epoll_event events[SOCKETS_PER_STEP];
-    int count = epoll_wait(relay->socket_events, events, SOCKETS_PER_STEP, 0);
+    int count = epoll_wait(tunnel->socket_events, events, SOCKETS_PER_STEP, 0);
     for (int i = 0; i < count; i++)
-        TRY(serve_socket(relay, events[i].data.ptr, events[i].events));
+        TRY(serve_socket(tunnel, events[i].data.ptr, events[i].events));
     return NULL;
 }
 
-static struct error *accept_stream(struct relay *relay, const struct frame *frame)
+static struct error *accept_stream(struct tunnel *tunnel, const struct frame *frame)
 {
-    if (!relay->connect || stream_find(relay, frame->stream))
+    if (!tunnel->connect || stream_find(tunnel, frame->stream))
         return error_guest("stream %u was opened out of turn", frame->stream);
-    int socket = relay->connect(relay->context, frame->value);
+    int socket = tunnel->connect(tunnel->context, frame->value);
     if (socket >= 0)
-        return stream_add(relay, frame->stream, socket);
-    TRY(queue_frame(relay, FRAME_REFUSE, frame->stream, 0));
-    return queue_frame(relay, FRAME_END, frame->stream, 0);
+        return stream_add(tunnel, frame->stream, socket);
+    TRY(queue_frame(tunnel, FRAME_REFUSE, frame->stream, 0));
+    return queue_frame(tunnel, FRAME_END, frame->stream, 0);
 }
 
-static struct error *accept_data(struct relay *relay, struct stream *stream, const uint8_t *data,
+static struct error *accept_data(struct tunnel *tunnel, struct stream *stream, const uint8_t *data,
                                  size_t size)
 {
     if (!stream->writing)
@@ -217,21 +217,21 @@ static struct error *accept_data(struct relay *relay, struct stream *stream, con
     if (stream->unwritten.size + stream->credit_owed + size > WINDOW)
         return error_guest("stream %u sent more than its credit", stream->id);
     TRY(bytes_append(&stream->unwritten, data, size));
-    return stream_write(relay, stream);
+    return stream_write(tunnel, stream);
 }
 
-static struct error *accept_frame(struct relay *relay, const struct frame *frame,
+static struct error *accept_frame(struct tunnel *tunnel, const struct frame *frame,
                                   const uint8_t *payload)
 {
     if (frame->type == FRAME_OPEN)
-        return accept_stream(relay, frame);
-    struct stream *stream = stream_find(relay, frame->stream);
+        return accept_stream(tunnel, frame);
+    struct stream *stream = stream_find(tunnel, frame->stream);
     if (!stream)
         return NULL; /* it ended here while the frame was on its way */
 
     switch (frame->type) {
     case FRAME_DATA:
-        TRY(accept_data(relay, stream, payload, frame->value));
+        TRY(accept_data(tunnel, stream, payload, frame->value));
         break;
     case FRAME_CREDIT:
         if (frame->value > WINDOW - stream->credit)
@@ -241,138 +241,139 @@ static struct error *accept_frame(struct relay *relay, const struct frame *frame
     case FRAME_END:
         stream->end_received = true;
         if (stream->writing)
-            TRY(stream_write(relay, stream));
+            TRY(stream_write(tunnel, stream));
         break;
     default:
         stream->reading = false;
         shutdown(stream->socket, SHUT_RD);
     }
-    return stream_settle(relay, stream);
+    return stream_settle(tunnel, stream);
 }
 
-static struct error *accept_frames(struct relay *relay)
+static struct error *accept_frames(struct tunnel *tunnel)
 {
     struct frame frame;
-    while (relay->received.size >= sizeof(frame)) {
-        const uint8_t *front = bytes_front(&relay->received);
+    while (tunnel->received.size >= sizeof(frame)) {
+        const uint8_t *front = bytes_front(&tunnel->received);
         memcpy(&frame, front, sizeof(frame));
         size_t payload_size = frame.type == FRAME_DATA ? frame.value : 0;
         if (frame.type < FRAME_OPEN || frame.type > FRAME_REFUSE || payload_size > MAX_PAYLOAD)
             return error_guest("the link carried a malformed frame");
-        if (relay->received.size < sizeof(frame) + payload_size)
+        if (tunnel->received.size < sizeof(frame) + payload_size)
             break;
-        TRY(accept_frame(relay, &frame, front + sizeof(frame)));
-        bytes_drop(&relay->received, sizeof(frame) + payload_size);
+        TRY(accept_frame(tunnel, &frame, front + sizeof(frame)));
+        bytes_drop(&tunnel->received, sizeof(frame) + payload_size);
     }
     return NULL;
 }
 
 /* A virtio-serial port gives a page at a time, so one read would be too little for a step. */
-static struct error *read_link(struct relay *relay)
+static struct error *read_link(struct tunnel *tunnel)
 {
     for (size_t total = 0; total < WINDOW;) {
         uint8_t *end = NULL;
-        TRY(bytes_reserve(&relay->received, MAX_PAYLOAD, &end));
-        ssize_t count = read(relay->link, end, MAX_PAYLOAD);
+        TRY(bytes_reserve(&tunnel->received, MAX_PAYLOAD, &end));
+        ssize_t count = read(tunnel->link, end, MAX_PAYLOAD);
         if (count < 0 && errno == EAGAIN)
             break;
         if (count <= 0)
             return error_host(count ? errno : 0, "the link closed");
-        relay->received.size += count;
+        tunnel->received.size += count;
         total += count;
-        TRY(accept_frames(relay));
+        TRY(accept_frames(tunnel));
     }
     return NULL;
 }
 
-static struct error *write_link(struct relay *relay)
+static struct error *write_link(struct tunnel *tunnel)
 {
-    while (relay->unsent.size) {
-        ssize_t count = write(relay->link, bytes_front(&relay->unsent), relay->unsent.size);
+    while (tunnel->unsent.size) {
+        ssize_t count = write(tunnel->link, bytes_front(&tunnel->unsent), tunnel->unsent.size);
         if (count < 0 && errno == EAGAIN)
             break;
         if (count < 0)
             return error_host(errno, "the link closed");
-        bytes_drop(&relay->unsent, count);
+        bytes_drop(&tunnel->unsent, count);
     }
 
-    bool full = relay->unsent.size > 0;
-    if (full != relay->link_full)
-        TRY(watch(relay->events, EPOLL_CTL_MOD, relay->link, EPOLLIN | (full ? EPOLLOUT : 0),
+    bool full = tunnel->unsent.size > 0;
+    if (full != tunnel->link_full)
+        TRY(watch(tunnel->events, EPOLL_CTL_MOD, tunnel->link, EPOLLIN | (full ? EPOLLOUT : 0),
                   NULL));
-    relay->link_full = full;
+    tunnel->link_full = full;
 
-    bool congested = relay->unsent.size >= LINK_BACKLOG;
-    if (congested != relay->congested)
-        TRY(watch(relay->events, EPOLL_CTL_MOD, relay->socket_events, congested ? 0 : EPOLLIN,
+    bool congested = tunnel->unsent.size >= LINK_BACKLOG;
+    if (congested != tunnel->congested)
+        TRY(watch(tunnel->events, EPOLL_CTL_MOD, tunnel->socket_events, congested ? 0 : EPOLLIN,
                   NULL));
-    relay->congested = congested;
+    tunnel->congested = congested;
     return NULL;
 }
 
-struct error *relay_step(struct relay *relay)
+struct error *tunnel_step(struct tunnel *tunnel)
 {
-    TRY(read_link(relay));
-    if (!relay->congested)
-        TRY(serve_sockets(relay));
-    return write_link(relay);
+    TRY(read_link(tunnel));
+    if (!tunnel->congested)
+        TRY(serve_sockets(tunnel));
+    return write_link(tunnel);
 }
 
-struct error *relay_open(struct relay *relay, int socket, uint32_t service)
+struct error *tunnel_open(struct tunnel *tunnel, int socket, uint32_t service)
 {
-    if (relay->stream_count >= RELAY_MAX_STREAMS) {
+    if (tunnel->stream_count >= TUNNEL_MAX_STREAMS) {
         close(socket);
-        return error_host(0, "the relay carries at most %d connections", RELAY_MAX_STREAMS);
+        return error_host(0, "the tunnel carries at most %d connections", TUNNEL_MAX_STREAMS);
     }
     do
-        relay->last_id++;
-    while (stream_find(relay, relay->last_id));
-    TRY(stream_add(relay, relay->last_id, socket));
-    TRY(queue_frame(relay, FRAME_OPEN, relay->last_id, service));
-    return write_link(relay);
+        tunnel->last_id++;
+    while (stream_find(tunnel, tunnel->last_id));
+    TRY(stream_add(tunnel, tunnel->last_id, socket));
+    TRY(queue_frame(tunnel, FRAME_OPEN, tunnel->last_id, service));
+    return write_link(tunnel);
 }
 
-int relay_fd(const struct relay *relay)
+int tunnel_fd(const struct tunnel *tunnel)
 {
-    return relay->events;
+    return tunnel->events;
 }
 
-size_t relay_stream_count(const struct relay *relay)
+size_t tunnel_stream_count(const struct tunnel *tunnel)
 {
-    return relay->stream_count;
+    return tunnel->stream_count;
 }
 
-struct error *relay_new(int link, relay_connect_fn *connect, void *context, struct relay **result)
+struct error *tunnel_new(int link, tunnel_connect_fn *connect, void *context,
+                         struct tunnel **result)
 {
-    AUTO(relay_free) struct relay *relay = malloc(sizeof(*relay));
-    if (!relay)
+    AUTO(tunnel_free) struct tunnel *tunnel = malloc(sizeof(*tunnel));
+    if (!tunnel)
         return error_no_memory();
-    *relay = (struct relay){
+    *tunnel = (struct tunnel){
         .link = link,
         .events = epoll_create1(EPOLL_CLOEXEC),
         .socket_events = epoll_create1(EPOLL_CLOEXEC),
         .connect = connect,
         .context = context,
     };
-    if (relay->events < 0 || relay->socket_events < 0 || fcntl(link, F_SETFL, O_NONBLOCK) < 0)
-        return error_host(errno, "create a relay");
-    TRY(watch(relay->events, EPOLL_CTL_ADD, link, EPOLLIN, NULL));
-    TRY(watch(relay->events, EPOLL_CTL_ADD, relay->socket_events, EPOLLIN, NULL));
-    *result = TAKE(relay);
+    if (tunnel->events < 0 || tunnel->socket_events < 0 || fcntl(link, F_SETFL, O_NONBLOCK) < 0)
+        return error_host(errno, "create a tunnel");
+    TRY(watch(tunnel->events, EPOLL_CTL_ADD, link, EPOLLIN, NULL));
+    TRY(watch(tunnel->events, EPOLL_CTL_ADD, tunnel->socket_events, EPOLLIN, NULL));
+    *result = TAKE(tunnel);
     return NULL;
 }
 
-void relay_free(struct relay *relay)
+void tunnel_free(struct tunnel *tunnel)
 {
-    if (!relay)
+    if (!tunnel)
         return;
-    for (struct stream *stream = LIST_FIRST(&relay->streams), *next; stream; stream = next) {
+    for (struct stream *stream = LIST_FIRST(&tunnel->streams), *next; stream; stream = next) {
         next = LIST_NEXT(stream, siblings);
-        stream_free(relay, stream);
+        stream_free(tunnel, stream);
     }
-    fd_close(&relay->events);
-    fd_close(&relay->socket_events);
-    bytes_clear(&relay->received);
-    bytes_clear(&relay->unsent);
-    free(relay);
+    fd_close(&tunnel->events);
+    fd_close(&tunnel->socket_events);
+    bytes_clear(&tunnel->received);
+    bytes_clear(&tunnel->unsent);
+    free(tunnel);
 }

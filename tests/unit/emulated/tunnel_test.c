@@ -2,16 +2,16 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "api/emulated/relay.h"
+#include "api/emulated/tunnel.h"
 #include "tests/unit/unit.h"
 
 #define SERVICE_ABSENT 404
 
-/* Two relays back to back, stepped by the test. */
+/* Both ends of a tunnel, stepped by the test. */
 struct rig {
     int link[2];
-    struct relay *near;
-    struct relay *far;
+    struct tunnel *near;
+    struct tunnel *far;
     int accepted;
     uint32_t service;
 };
@@ -41,14 +41,14 @@ static int connect_service(void *context, uint32_t service)
 static void rig_start(struct rig *rig)
 {
     make_pair(rig->link);
-    assert_ok(relay_new(rig->link[0], NULL, NULL, &rig->near));
-    assert_ok(relay_new(rig->link[1], connect_service, rig, &rig->far));
+    assert_ok(tunnel_new(rig->link[0], NULL, NULL, &rig->near));
+    assert_ok(tunnel_new(rig->link[1], connect_service, rig, &rig->far));
 }
 
 static void rig_stop_at_scope_end(struct rig *rig)
 {
-    relay_free(rig->near);
-    relay_free(rig->far);
+    tunnel_free(rig->near);
+    tunnel_free(rig->far);
 }
 
 static short events_of(int fd)
@@ -58,14 +58,14 @@ static short events_of(int fd)
     return polled.revents;
 }
 
-/* Steps only a relay that asks for it, so a lost wake-up fails a test, and a busy loop hangs it. */
+/* Steps only an end that asks for it, so a lost wake-up fails a test, and a busy loop hangs it. */
 static void settle(struct rig *rig)
 {
     for (;;) {
-        struct relay *busy = events_of(relay_fd(rig->near)) ? rig->near : rig->far;
-        if (!events_of(relay_fd(busy)))
+        struct tunnel *busy = events_of(tunnel_fd(rig->near)) ? rig->near : rig->far;
+        if (!events_of(tunnel_fd(busy)))
             return;
-        assert_ok(relay_step(busy));
+        assert_ok(tunnel_step(busy));
     }
 }
 
@@ -74,7 +74,7 @@ static struct connection open_connection(struct rig *rig, uint32_t service)
     int pair[2];
     make_pair(pair);
     rig->accepted = -1;
-    assert_ok(relay_open(rig->near, pair[1], service));
+    assert_ok(tunnel_open(rig->near, pair[1], service));
     settle(rig);
     ck_assert_uint_eq(rig->service, service);
     return (struct connection){.client = pair[0], .server = rig->accepted};
@@ -115,8 +115,8 @@ static size_t drain(struct rig *rig, int fd, const uint8_t *expected)
 static void assert_no_streams(struct rig *rig)
 {
     settle(rig);
-    ck_assert_uint_eq(relay_stream_count(rig->near), 0);
-    ck_assert_uint_eq(relay_stream_count(rig->far), 0);
+    ck_assert_uint_eq(tunnel_stream_count(rig->near), 0);
+    ck_assert_uint_eq(tunnel_stream_count(rig->far), 0);
 }
 
 static uint8_t bulk[8 * MIB];
@@ -251,7 +251,7 @@ TEST(a_closed_link_is_an_error)
     AUTO(rig_stop) struct rig rig = {0};
     rig_start(&rig);
     close(rig.link[1]);
-    assert_fails(relay_step(rig.near), "the link closed");
+    assert_fails(tunnel_step(rig.near), "the link closed");
 }
 END_TEST
 
@@ -262,7 +262,7 @@ static void assert_frame_rejected(uint32_t type, uint32_t value, const char *mes
     open_connection(&rig, 1);
     uint32_t frame[] = {type, 1, value};
     ck_assert_int_eq(write(rig.link[1], frame, sizeof(frame)), sizeof(frame));
-    assert_fails(relay_step(rig.near), message);
+    assert_fails(tunnel_step(rig.near), message);
 }
 
 TEST(frames_that_break_the_protocol_are_errors)
