@@ -4,4 +4,6 @@ unit = declare_dependency(
   sources: files('unit.c'))
 
 subdir('base')
+subdir('devices')
+subdir('vmm')
 subdir('emulated')

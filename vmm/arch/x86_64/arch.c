@@ -87,6 +87,18 @@ static struct error *apply_cpuid(const struct arch *arch)
     return NULL;
 }
 
+/*
+ * Starts with all XSAVE state enabled, as Linux would have it anyway. QEMU 7.2 does not let
+ * KVM see a guest's XSETBV, and KVM would undo it at every entry.
+ */
+static struct error *enable_xsave_state(const struct arch *arch)
+{
+    struct kvm_xcrs control = {1, .xcrs = {{.value = cpuid_xsave_kinds(&arch->cpuid)}}};
+    for (size_t i = 0; control.xcrs[0].value && i < arch->parts->vcpu_count; i++)
+        TRY(KVM_CALL(arch->parts->vcpu_fds[i], KVM_SET_XCRS, &control));
+    return NULL;
+}
+
 struct error *arch_boot(struct arch *arch, const struct boot_files *files, const char *cpu_model,
                         size_t place_count)
 {
@@ -95,6 +107,7 @@ struct error *arch_boot(struct arch *arch, const struct boot_files *files, const
     TRY(read_host_cpuid(arch, &host));
     TRY(cpuid_choose(&host, cpu_model, &arch->cpuid));
     TRY(apply_cpuid(arch));
+    TRY(enable_xsave_state(arch));
 
     uint64_t entry;
     TRY(loader_load(parts->memory, files, &entry));

@@ -123,7 +123,7 @@ static struct kvm_cpuid_entry2 filter(struct kvm_cpuid_entry2 entry, const struc
 static void describe_xsave(const struct cpuid *host, const struct cpuid *guest,
                            struct kvm_cpuid_entry2 *entry)
 {
-    uint32_t kinds = value_of(guest, LEAF_XSAVE, 0, EAX);
+    uint32_t kinds = cpuid_xsave_kinds(guest);
     if (entry->index >= 2 && (kinds >> entry->index & 1))
         *entry = *find(host, LEAF_XSAVE, entry->index);
     if (entry->index != 0)
@@ -210,6 +210,11 @@ unsigned cpuid_physical_address_bits(const struct cpuid *guest)
     return value_of(guest, LEAF_ADDRESS_SIZES, 0, EAX) & UINT8_MAX;
 }
 
+uint32_t cpuid_xsave_kinds(const struct cpuid *guest)
+{
+    return value_of(guest, LEAF_XSAVE, 0, EAX);
+}
+
 struct vendor {
     char name[13];
 };
@@ -266,7 +271,7 @@ struct error *cpuid_check(const struct cpuid *host, const struct cpuid *guest)
         if (missing)
             return state_incompatible("it uses the CPU feature %s, which this host lacks", missing);
     }
-    for (uint32_t kind = 2; value_of(guest, LEAF_XSAVE, 0, EAX) >> kind; kind++) {
+    for (uint32_t kind = 2; cpuid_xsave_kinds(guest) >> kind; kind++) {
         uint32_t offset = value_of(guest, LEAF_XSAVE, kind, EBX);
         if (offset && offset != value_of(host, LEAF_XSAVE, kind, EBX))
             return state_incompatible("this host's CPU lays out XSAVE state %u differently", kind);

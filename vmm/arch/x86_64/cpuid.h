@@ -26,5 +26,8 @@ void cpuid_set_topology(struct cpuid *guest, uint32_t index, uint32_t count);
 
 unsigned cpuid_physical_address_bits(const struct cpuid *guest);
 
+/* The bits that XCR0 may have; none without XSAVE. */
+uint32_t cpuid_xsave_kinds(const struct cpuid *guest);
+
 MUST_CHECK struct error *cpuid_save(const struct cpuid *guest, struct state_writer *writer);
 MUST_CHECK struct error *cpuid_load(struct cpuid *guest, const struct state_reader *reader);

@@ -1,0 +1,170 @@
+#include "base/io.h"
+#include "base/layer_map.h"
+#include "tests/unit/unit.h"
+
+#define UNIT UINT64_C(4096)
+
+static const struct layer_info info = {LAYER_MEMORY, UNIT, 16 * UNIT, .id = {{1}}};
+static const struct layer_extent extents[] = {
+    {0, UNIT, LAYER_DATA_OFFSET + 2 * UNIT},
+    {2 * UNIT, 3 * UNIT, LAYER_ZERO},
+    {14 * UNIT, 2 * UNIT, LAYER_DATA_OFFSET},
+};
+
+static int finished_layer(const struct layer_info *description, const struct layer_extent *list,
+                          size_t count)
+{
+    uint8_t data[3 * UNIT];
+    unit_pattern(data, sizeof data, 1);
+    int fd = unit_file(NULL, 0);
+    assert_ok(write_all_at(fd, data, sizeof data, LAYER_DATA_OFFSET));
+    assert_ok(layer_finish(fd, description, list, count, "state", 5));
+    return fd;
+}
+
+static int sealed_layer(const struct layer_info *description)
+{
+    uint64_t stored;
+    int fd = finished_layer(description, extents, ARRAY_SIZE(extents));
+    assert_ok(layer_seal(fd, description, &stored));
+    ck_assert_uint_eq(stored, 120 + 3 * UNIT + sizeof extents + 5);
+    return fd;
+}
+
+static void flip(int fd, uint64_t offset)
+{
+    uint8_t byte;
+    assert_ok(read_all_at(fd, &byte, 1, offset));
+    byte ^= 0x10;
+    assert_ok(write_all_at(fd, &byte, 1, offset));
+}
+
+TEST(a_layer_reads_back_as_written)
+{
+    AUTO_CLOSE int fd = sealed_layer(&info);
+    AUTO(layer_free) struct layer *layer = NULL;
+    assert_ok(layer_read(fd, &layer));
+    ck_assert(layer->sealed);
+    ck_assert_uint_eq(layer->extent_count, 3);
+    ck_assert_mem_eq(layer->extents, extents, sizeof extents);
+
+    AUTO_FREE void *state = NULL;
+    size_t size;
+    assert_ok(layer_read_state(fd, &state, &size));
+    ck_assert_uint_eq(size, 5);
+    ck_assert_mem_eq(state, "state", 5);
+
+    char start[12];
+    assert_ok(read_all_at(fd, start, sizeof start, 0));
+    ck_assert_mem_eq(start, "CLOCHELY\1\0\0\0", sizeof start);
+}
+
+TEST(a_flipped_bit_is_found_in_every_part)
+{
+    const uint64_t index = LAYER_DATA_OFFSET + 3 * UNIT;
+    const struct {
+        uint64_t offset;
+        const char *message;
+    } cases[] = {
+        {0, "not a Cloche layer"},
+        {8, "has format 17"},
+        {40, "header fails its checksum"},
+        {LAYER_DATA_OFFSET, "data fails its checksum"},
+        {index - 1, "data fails its checksum"},
+        {index + 30, "index fails its checksum"},
+        {index + sizeof extents + 4, "machine state fails its checksum"},
+    };
+    AUTO_CLOSE int fd = sealed_layer(&info);
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        assert_ok(layer_verify(fd));
+        flip(fd, cases[i].offset);
+        assert_fails(layer_verify(fd), cases[i].message);
+        flip(fd, cases[i].offset);
+    }
+}
+
+TEST(a_truncated_layer_says_so)
+{
+    AUTO_CLOSE int fd = sealed_layer(&info);
+    const off_t sizes[] = {LAYER_DATA_OFFSET + 3 * UNIT + sizeof extents + 4, UNIT, 10, 0};
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+        struct layer *layer;
+        ck_assert_int_eq(ftruncate(fd, sizes[i]), 0);
+        assert_fails(layer_read(fd, &layer), "truncated");
+    }
+}
+
+TEST(sealing_refuses_extents_out_of_place_and_another_identity)
+{
+    const struct layer_extent bad[][2] = {
+        {{UNIT, UNIT, LAYER_ZERO}, {0, UNIT, LAYER_ZERO}},
+        {{0, 2 * UNIT, LAYER_ZERO}, {UNIT, UNIT, LAYER_ZERO}},
+        {{0, UNIT, LAYER_ZERO}, {15 * UNIT, 2 * UNIT, LAYER_ZERO}},
+        {{0, UNIT, LAYER_ZERO}, {UNIT, 0, LAYER_ZERO}},
+        {{0, UNIT, LAYER_ZERO}, {UNIT, 512, LAYER_ZERO}},
+        {{0, UNIT, LAYER_ZERO}, {UNIT, UNIT, UNIT}},
+        {{0, UNIT, LAYER_ZERO}, {2 * UNIT, -UNIT, LAYER_ZERO}},
+    };
+    uint64_t stored;
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
+        AUTO_CLOSE int fd = finished_layer(&info, bad[i], 2);
+        assert_fails(layer_seal(fd, &info, &stored), "extent 1 is out of place");
+    }
+    AUTO_CLOSE int fd = finished_layer(&info, extents, 3);
+    struct layer_info other = info;
+    other.parent.bytes[3] = 1;
+    assert_fails(layer_seal(fd, &other, &stored), "not the one that was asked for");
+    assert_fails(layer_verify(fd), "never sealed");
+}
+
+TEST(a_chain_loads_only_whole_and_in_order)
+{
+    const struct layer_info child = {LAYER_MEMORY, UNIT, info.size, .id = {{2}}, .parent = info.id};
+    AUTO_CLOSE int first = sealed_layer(&info), second = sealed_layer(&child);
+    AUTO_LAYER_MAP struct layer_map map = {0};
+    assert_ok(layer_map_load((int[]){first, second}, 2, &child, &map));
+    ck_assert_uint_eq(map.count, 3);
+    ck_assert_int_eq(map.pieces[0].source, 1);
+
+    assert_fails(layer_map_load((int[]){second, first}, 2, &child, &map),
+                 "1 of 2: the layer belongs to another");
+    assert_fails(layer_map_load(&first, 1, &child, &map), "belongs to another snapshot");
+}
+
+TEST(a_map_shows_the_newest_layer_for_every_unit)
+{
+    enum {
+        UNITS = 300,
+        LAYERS = 40
+    };
+    struct {
+        int source;
+        uint64_t offset;
+    } model[UNITS] = {0};
+    AUTO_LAYER_MAP struct layer_map map = {0};
+
+    for (int source = 1; source <= LAYERS; source++) {
+        uint8_t choices[UNITS];
+        unit_pattern(choices, sizeof choices, (uint64_t)source);
+        AUTO_LAYER_INDEX struct layer_index index = {0};
+        for (uint64_t unit = 0; unit < UNITS; unit++) {
+            uint8_t choice = choices[unit / (uint64_t)(source % 7 + 1)];
+            if (choice > 40)
+                continue;
+            model[unit].source = source;
+            model[unit].offset = choice < 10 ? LAYER_ZERO : LAYER_DATA_OFFSET + unit * UNIT;
+            assert_ok(layer_index_add(
+                &index, (struct layer_extent){unit * UNIT, UNIT, model[unit].offset}));
+        }
+        assert_ok(layer_map_cover(&map, index.extents, index.count, source, &map));
+
+        for (uint64_t unit = 0; unit < UNITS; unit++) {
+            const struct layer_piece *piece = layer_map_find(&map, unit * UNIT);
+            bool covered = piece && piece->extent.start <= unit * UNIT;
+            ck_assert_int_eq(covered ? piece->source : 0, model[unit].source);
+            uint64_t offset = covered ? piece->extent.offset : LAYER_ZERO;
+            ck_assert_uint_eq(offset ? offset + unit * UNIT - piece->extent.start : 0,
+                              model[unit].offset);
+        }
+    }
+}

@@ -1,0 +1,7 @@
+driver = files('driver.c')
+
+test('virtio', executable('test-virtio', 'virtio_test.c', driver, dependencies: [unit, virtio]))
+foreach name, device : devices
+  test(name, executable('test-' + name, name + '_test.c', name == 'serial' ? [] : driver,
+    dependencies: [unit, device]))
+endforeach

@@ -1,0 +1,150 @@
+#include <linux/virtio_net.h>
+
+#include "devices/net/net.h"
+#include "tests/unit/devices/driver.h"
+
+enum {
+    RECEIVE,
+    TRANSMIT,
+    BUFFER_BYTES = 1536,
+    HEADER_BYTES = sizeof(struct virtio_net_hdr_v1)
+};
+
+static int link_fds[2];
+static uint8_t *buffers[DRIVER_QUEUE_SIZE]; /* by head */
+
+static struct virtio_device *new_device(struct driver *driver)
+{
+    struct virtio_device *device;
+    assert_ok(net_new(driver->loop, link_fds[0], &device));
+    return device;
+}
+
+static struct driver *start(uint64_t declined)
+{
+    struct driver *driver = driver_new();
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, link_fds), 0);
+    driver_start(driver, new_device(driver), declined);
+    return driver;
+}
+
+static void offer_buffers(struct driver *driver, size_t count)
+{
+    while (count-- > 0) {
+        uint8_t *buffer = driver_allocate(driver, BUFFER_BYTES);
+        buffers[driver_offer(driver, RECEIVE, &(struct driver_buffer){buffer, BUFFER_BYTES, true},
+                             1)] = buffer;
+    }
+}
+
+static void send_frame(size_t size)
+{
+    static uint8_t frame[70000];
+    unit_pattern(frame, size, size);
+    ck_assert_int_eq(write(link_fds[1], frame, size), (ssize_t)size);
+}
+
+static void expect_frame(struct driver *driver, size_t size)
+{
+    static uint8_t expected[70000], actual[70000];
+    uint16_t count = (uint16_t)howmany(size, BUFFER_BYTES);
+    unit_pattern(expected, size, size);
+    memcpy(expected + offsetof(struct virtio_net_hdr_v1, num_buffers), &count, sizeof count);
+
+    size_t received = 0;
+    while (count-- > 0) {
+        struct vring_used_elem used = driver_await(driver, RECEIVE);
+        ck_assert(driver_is_dirty(driver, buffers[used.id]));
+        memcpy(actual + received, buffers[used.id], used.len);
+        received += used.len;
+    }
+    ck_assert_uint_eq(received, size);
+    ck_assert(memcmp(actual, expected, size) == 0);
+}
+
+TEST(frames_of_every_size_are_merged_over_buffers)
+{
+    AUTO(driver_free) struct driver *driver = start(0);
+    offer_buffers(driver, 200);
+    const size_t sizes[] = {72, BUFFER_BYTES, BUFFER_BYTES + 1, 65535 + 14 + HEADER_BYTES, 60};
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
+        send_frame(sizes[i]);
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
+        expect_frame(driver, sizes[i]);
+}
+
+TEST(a_frame_waits_for_room_and_is_not_cut)
+{
+    AUTO(driver_free) struct driver *driver = start(0);
+    offer_buffers(driver, 10);
+    send_frame(40000);
+    driver_run(driver);
+    ck_assert(!driver_has_used(driver, RECEIVE));
+    offer_buffers(driver, 40);
+    expect_frame(driver, 40000);
+}
+
+TEST(without_mergeable_buffers_a_frame_takes_one)
+{
+    AUTO(driver_free) struct driver *driver = start(VIRTIO_FEATURE(VIRTIO_NET_F_MRG_RXBUF));
+    offer_buffers(driver, 1);
+    send_frame(1000);
+    expect_frame(driver, 1000);
+}
+
+TEST(a_posted_receive_is_cancelled_by_a_pause_and_its_buffers_survive_a_restore)
+{
+    AUTO(driver_free) struct driver *driver = start(0);
+    offer_buffers(driver, 50);
+    send_frame(100);
+    expect_frame(driver, 100);
+    driver_run(driver);
+
+    assert_ok(virtio_mmio_pause(driver->mmio));
+    send_frame(5000);
+    driver_run(driver);
+    ck_assert(!driver_has_used(driver, RECEIVE));
+    ck_assert_mem_eq(buffers[1], (uint8_t[16]){0}, 16);
+
+    driver_migrate(driver, new_device(driver));
+    expect_frame(driver, 5000);
+    ck_assert_uint_eq(driver->queues[RECEIVE].used->ring[1].id, 1);
+}
+
+TEST(sent_frames_reach_the_link_whole_and_in_order)
+{
+    enum {
+        COUNT = 100
+    };
+    AUTO(driver_free) struct driver *driver = start(0);
+    uint8_t *frames = driver_allocate(driver, 4096), actual[4096];
+    unit_pattern(frames, 4096, 1);
+    for (size_t i = 0; i < COUNT; i++)
+        driver_offer(driver, TRANSMIT,
+                     (struct driver_buffer[]){{frames + i, 7}, {frames + i + 7, 60 + i}}, 2);
+    for (size_t i = 0; i < COUNT; i++) {
+        driver_await(driver, TRANSMIT);
+        ck_assert_int_eq(read(link_fds[1], actual, sizeof actual), (ssize_t)(67 + i));
+        ck_assert_mem_eq(actual, frames + i, 67 + i);
+    }
+}
+
+TEST(an_unconnected_device_takes_frames_and_drops_them)
+{
+    AUTO(driver_free) struct driver *driver = driver_new();
+    link_fds[0] = -1;
+    driver_start(driver, new_device(driver), 0);
+    offer_buffers(driver, 50);
+    driver_offer(driver, TRANSMIT, &(struct driver_buffer){driver_allocate(driver, 100), 100}, 1);
+    ck_assert_uint_eq(driver_await(driver, TRANSMIT).len, 0);
+    ck_assert(!driver_device_failed(driver));
+    ck_assert(!driver_has_used(driver, RECEIVE));
+}
+
+TEST(a_receive_buffer_too_small_for_a_header_stops_the_device)
+{
+    AUTO(driver_free) struct driver *driver = start(0);
+    driver_offer(driver, RECEIVE, &(struct driver_buffer){driver_allocate(driver, 11), 11, true},
+                 1);
+    ck_assert(driver_device_failed(driver));
+}
