@@ -32,6 +32,7 @@ static const uint32_t saved_msrs[] = {
 
 #define MSRS_MAX 32
 #define XSAVE_PAGES_MAX 4
+#define TSC_TOLERANCE_PERCENT 5
 
 /* A `struct kvm_msrs` with room for its entries. */
 struct msr_list {
@@ -232,14 +233,23 @@ static struct error *save_clocks(const struct arch_parts *parts, struct state_wr
     return state_save(writer, &clock_table, 0, &clocks);
 }
 
+/*
+ * A host measures its TSC anew at each of its own boots. Where it cannot scale the TSC, a small
+ * difference stays: guests keep time by kvm-clock, and their timers are only that much off.
+ */
 static struct error *set_tsc_frequency(const struct arch_parts *parts, uint32_t khz)
 {
     int present = ioctl(parts->vcpu_fds[0], KVM_GET_TSC_KHZ, 0);
-    for (size_t i = 0; (uint32_t)present != khz && i < parts->vcpu_count; i++) {
-        if (khz == 0 || ioctl(parts->vcpu_fds[i], KVM_SET_TSC_KHZ, (unsigned long)khz) < 0)
-            return state_incompatible(
-                "its TSC runs at %u kHz, and this host cannot scale its own %d kHz to that", khz,
-                present);
+    if (present < 0)
+        return error_host(errno, "KVM_GET_TSC_KHZ");
+    if ((uint32_t)present == khz)
+        return NULL;
+    if (khz > 0 && ioctl(parts->vm_fd, KVM_CHECK_EXTENSION, KVM_CAP_TSC_CONTROL) > 0) {
+        for (size_t i = 0; i < parts->vcpu_count; i++)
+            TRY(KVM_CALL(parts->vcpu_fds[i], KVM_SET_TSC_KHZ, (unsigned long)khz));
+    } else if (llabs((long long)khz - present) > present / 100 * TSC_TOLERANCE_PERCENT) {
+        return state_incompatible(
+            "its TSC runs at %u kHz, and this host cannot scale its own %d kHz", khz, present);
     }
     return NULL;
 }
