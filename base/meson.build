@@ -11,6 +11,7 @@ base = declare_dependency(
   dependencies: base_needs,
   link_with: static_library('base',
     'bitmap.c',
+    'buffer.c',
     'confine.c',
     'error.c',
     'guest_memory.c',
@@ -20,6 +21,10 @@ base = declare_dependency(
     'log.c',
     'loop.c',
     'message.c',
+    'relay.c',
     'state.c',
+    'text.c',
+    'thread.c',
+    'tree.c',
     include_directories: top,
     dependencies: base_needs))
