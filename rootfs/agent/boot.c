@@ -1,0 +1,184 @@
+#include "rootfs/agent/boot.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/tree.h"
+#include "rootfs/agent/modules.h"
+#include "rootfs/agent/network.h"
+
+#define ROOT_DEVICE "/dev/vda"
+#define NEW_ROOT "/cloche-root"
+#define OWN_FILES "/dev/.cloche"
+#define CGROUPS "/sys/fs/cgroup"
+#define COMMAND_CGROUP CGROUPS "/commands"
+
+#define OPEN_FILES_MAX (1024 * 1024)
+#define OPEN_FILES_DEFAULT 65536
+
+/* Threads that stay free for the agent when commands have taken all theirs. */
+#define RESERVED_THREADS 4096
+
+#define HOSTS                                                                                      \
+    "127.0.0.1\tlocalhost\n"                                                                       \
+    "::1\tlocalhost ip6-localhost ip6-loopback\n"
+
+#define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+
+static const struct file_system {
+    const char *type, *path;
+    unsigned long flags;
+    const char *options;
+    bool optional; /* in kernels that the operator brings */
+} devices = {"devtmpfs", "/dev", MS_NOSUID, "mode=0755"},
+  file_systems[] = {
+      {"proc", "/proc", INERT},
+      {"sysfs", "/sys", INERT},
+      {"devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=0620,ptmxmode=0666"},
+      {"tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, "mode=1777"},
+      {"mqueue", "/dev/mqueue", INERT, .optional = true},
+};
+
+static const struct {
+    const char *path, *target;
+} links[] = {
+    {"/dev/fd", "/proc/self/fd"},       {"/dev/stdin", "/proc/self/fd/0"},
+    {"/dev/stdout", "/proc/self/fd/1"}, {"/dev/stderr", "/proc/self/fd/2"},
+    {"/etc/mtab", "/proc/mounts"},
+};
+
+static struct error *mount_file_system(const struct file_system *system)
+{
+    mkdir(system->path, 0755);
+    if (mount(system->type, system->path, system->type, system->flags, system->options) < 0 &&
+        !system->optional)
+        return error_host(errno, "mount %s on %s", system->type, system->path);
+    return NULL;
+}
+
+static struct error *write_text(const char *path, const char *text)
+{
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (fd < 0)
+        return error_host(errno, "open %s", path);
+    return error_wrap(write_all(fd, text, strlen(text)), "set %s", path);
+}
+
+static struct error *write_number(const char *path, uint64_t number)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%llu", (unsigned long long)number);
+    return write_text(path, text);
+}
+
+static struct error *read_number(const char *path, uint64_t *number)
+{
+    char text[24] = "";
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, text, sizeof text - 1) < 0)
+        return error_host(errno, "read %s", path);
+    *number = strtoull(text, NULL, 10);
+    return NULL;
+}
+
+static struct error *switch_root(void)
+{
+    /* The initramfs cannot be unmounted; emptied, it at least takes no memory. */
+    modules_load("/", module_load_into_kernel, NULL);
+    remove_tree("/");
+    TRY(mount_file_system(&devices));
+    mkdir(NEW_ROOT, 0755);
+    if (access(ROOT_DEVICE, F_OK) < 0)
+        return error_host(0, "there is no " ROOT_DEVICE ": the kernel needs virtio_mmio and "
+                             "virtio_blk, built in or in its initrd");
+    if (mount(ROOT_DEVICE, NEW_ROOT, "ext4", MS_NOATIME, "noinit_itable") < 0)
+        return error_host(errno, "mount " ROOT_DEVICE " as ext4");
+    if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 ||
+        chdir("/") < 0)
+        return error_host(errno, "switch to the root file system");
+    return mount_file_system(&devices);
+}
+
+/* Keeps a fork bomb from taking the threads that the agent needs to end it. */
+static struct error *limit_commands(void)
+{
+    uint64_t threads = 0;
+    TRY(read_number("/proc/sys/kernel/threads-max", &threads));
+    TRY(write_text(CGROUPS "/cgroup.subtree_control", "+pids"));
+    TRY(write_number(COMMAND_CGROUP "/pids.max", threads));
+    TRY(write_number("/proc/sys/kernel/threads-max", threads + RESERVED_THREADS));
+    return write_number("/proc/sys/kernel/pid_max", MAX(2 * threads + RESERVED_THREADS, 32768));
+}
+
+static struct error *start_cgroups(int *cgroup_fd)
+{
+    /* Without favordynmods, which old kernels lack, joining a group waits for an RCU period. */
+    if (mount("cgroup2", CGROUPS, "cgroup2", INERT, "favordynmods") < 0 &&
+        mount("cgroup2", CGROUPS, "cgroup2", INERT, NULL) < 0)
+        return error_host(errno, "mount cgroup2");
+    mkdir(COMMAND_CGROUP, 0755);
+    *cgroup_fd = open(COMMAND_CGROUP, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (*cgroup_fd < 0)
+        return error_host(errno, "open " COMMAND_CGROUP);
+    log_error(limit_commands());
+    return NULL;
+}
+
+/* Covers a file in /etc with one in memory, which a full disk cannot keep from being updated. */
+static struct error *cover(const char *name, const char *content, int *fd)
+{
+    char own[64], covered[64];
+    snprintf(own, sizeof own, OWN_FILES "/%s", name);
+    snprintf(covered, sizeof covered, "/etc/%s", name);
+    *fd = open(own, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
+    if (*fd < 0)
+        return error_host(errno, "create %s", own);
+    TRY(write_all(*fd, content, strlen(content)));
+    if (access(covered, F_OK) < 0) {
+        unlink(covered);
+        mknod(covered, S_IFREG | 0644, 0);
+    }
+    if (mount(own, covered, NULL, MS_BIND, NULL) < 0)
+        log_error(error_host(errno, "mount over %s", covered));
+    return NULL;
+}
+
+static void add_what_the_image_lacks(void)
+{
+    mkdir("/etc", 0755);
+    if (mkdir("/tmp", 0755) == 0)
+        chmod("/tmp", 01777);
+    for (size_t i = 0; i < ARRAY_SIZE(links); i++)
+        if (symlink(links[i].target, links[i].path) < 0 && errno != EEXIST)
+            log_error(error_host(errno, "link %s", links[i].path));
+}
+
+struct error *boot(struct identity_files *files, int *cgroup_fd)
+{
+    umask(022);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){OPEN_FILES_DEFAULT, OPEN_FILES_MAX});
+    TRY(switch_root());
+    for (size_t i = 0; i < ARRAY_SIZE(file_systems); i++)
+        TRY(mount_file_system(&file_systems[i]));
+    TRY(start_cgroups(cgroup_fd));
+    add_what_the_image_lacks();
+
+    mkdir(OWN_FILES, 0755);
+    TRY(cover("hosts", HOSTS, &files->hosts));
+    TRY(cover("hostname", "", &files->host_name));
+    files->random = open("/dev/urandom", O_RDWR | O_CLOEXEC);
+    if (files->random < 0)
+        return error_host(errno, "open /dev/urandom");
+
+    /* As under Docker, any user may listen on any port and may ping. */
+    log_error(write_text("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"));
+    log_error(write_text("/proc/sys/net/ipv4/ping_group_range", "0 2147483647"));
+    return network_start_loopback();
+}

@@ -1,0 +1,25 @@
+/* One handler for each request of rootfs/protocol/protocol.h. */
+#pragma once
+
+#include "rootfs/agent/agent.h"
+
+MUST_CHECK struct error *call_identity(struct call *call);
+MUST_CHECK struct error *call_connect(struct call *call);
+
+MUST_CHECK struct error *call_exec(struct call *call);
+MUST_CHECK struct error *call_cancel(struct call *call);
+MUST_CHECK struct error *call_processes(struct call *call);
+MUST_CHECK struct error *call_status(struct call *call);
+MUST_CHECK struct error *call_output(struct call *call);
+MUST_CHECK struct error *call_input(struct call *call);
+MUST_CHECK struct error *call_signal(struct call *call);
+MUST_CHECK struct error *call_resize(struct call *call);
+
+/* These get an absolute path, and run with the file rights of the call's user. */
+MUST_CHECK struct error *call_write(struct call *call, const char *path);
+MUST_CHECK struct error *call_read(struct call *call, const char *path);
+MUST_CHECK struct error *call_stat(struct call *call, const char *path);
+MUST_CHECK struct error *call_list(struct call *call, const char *path);
+MUST_CHECK struct error *call_remove(struct call *call, const char *path);
+MUST_CHECK struct error *call_read_tree(struct call *call, const char *path);
+MUST_CHECK struct error *call_write_tree(struct call *call, const char *path);

@@ -1,0 +1,95 @@
+#include "rootfs/agent/cgroups.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#define DYING_WAIT_US 2000000
+
+enum occupancy {
+    EMPTY,
+    POPULATED,
+    UNUSABLE, /* a workload has removed or frozen it */
+};
+
+static enum occupancy occupancy(const struct cgroup *cgroup)
+{
+    char events[64] = "";
+    if (pread(cgroup->events_fd, events, sizeof events - 1, 0) < 0 || strstr(events, "frozen 1"))
+        return UNUSABLE;
+    return strstr(events, "populated 0") ? EMPTY : POPULATED;
+}
+
+static void cgroup_free(struct cgroup *cgroup)
+{
+    fd_close(&cgroup->directory_fd);
+    fd_close(&cgroup->procs_fd);
+    fd_close(&cgroup->events_fd);
+    free(cgroup);
+}
+DEFINE_AUTO(struct cgroup *, cgroup_free)
+
+static struct error *make(struct cgroup_pool *pool, struct cgroup **cgroup)
+{
+    char name[16];
+    snprintf(name, sizeof name, "%u", ++pool->made);
+    if (mkdirat(pool->parent_fd, name, 0755) < 0 && errno != EEXIST)
+        return error_host(errno, "make a control group");
+    AUTO(cgroup_free) struct cgroup *new = calloc(1, sizeof *new);
+    if (!new)
+        return error_no_memory();
+    new->directory_fd = openat(pool->parent_fd, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    new->procs_fd = openat(new->directory_fd, "cgroup.procs", O_WRONLY | O_CLOEXEC);
+    new->events_fd = openat(new->directory_fd, "cgroup.events", O_RDONLY | O_CLOEXEC);
+    if (new->procs_fd < 0 || new->events_fd < 0)
+        return error_host(errno, "open a control group");
+    *cgroup = TAKE(new);
+    return NULL;
+}
+
+struct error *cgroup_take(struct cgroup_pool *pool, struct cgroup **cgroup)
+{
+    for (struct cgroup **link = &pool->unused; *link;) {
+        struct cgroup *candidate = *link;
+        enum occupancy state = occupancy(candidate);
+        if (state == POPULATED) {
+            link = &candidate->next;
+            continue;
+        }
+        *link = candidate->next;
+        if (state == EMPTY) {
+            *cgroup = candidate;
+            return NULL;
+        }
+        cgroup_free(candidate);
+    }
+    return make(pool, cgroup);
+}
+
+void cgroup_give_back(struct cgroup_pool *pool, struct cgroup *cgroup)
+{
+    cgroup->next = pool->unused;
+    pool->unused = cgroup;
+}
+
+void cgroup_kill(const struct cgroup *cgroup)
+{
+    AUTO_CLOSE int fd = openat(cgroup->directory_fd, "cgroup.kill", O_WRONLY | O_CLOEXEC);
+    if (fd < 0 || write(fd, "1", 1) < 0)
+        log_error_limited(error_host(errno, "kill a control group"));
+}
+
+void cgroup_await_empty(const struct cgroup *cgroup)
+{
+    uint64_t deadline_us = monotonic_us() + DYING_WAIT_US;
+    struct pollfd change = {cgroup->events_fd, POLLPRI, 0};
+    while (occupancy(cgroup) == POPULATED && poll(&change, 1, poll_timeout_until(deadline_us)) > 0)
+        continue;
+}

@@ -1,0 +1,27 @@
+/*
+ * A control group for each command, by which all its descendants can be killed. Making one costs
+ * more than a spawn, so empty ones are used again. The caller serialises the calls on one pool.
+ */
+#pragma once
+
+#include "base/error.h"
+
+struct cgroup {
+    struct cgroup *next;
+    int directory_fd;
+    int procs_fd;  /* a process joins by writing "0" here */
+    int events_fd; /* tells whether any process is left */
+};
+
+struct cgroup_pool {
+    int parent_fd;
+    unsigned made;
+    struct cgroup *unused; /* of finished commands, whose children may live on */
+};
+
+MUST_CHECK struct error *cgroup_take(struct cgroup_pool *pool, struct cgroup **cgroup);
+void cgroup_give_back(struct cgroup_pool *pool, struct cgroup *cgroup);
+void cgroup_kill(const struct cgroup *cgroup);
+
+/* Waits a short while for the killed processes to be gone. */
+void cgroup_await_empty(const struct cgroup *cgroup);

@@ -1,0 +1,191 @@
+#include "rootfs/agent/identity.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/random.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/statvfs.h>
+#include <time.h>
+
+#include "base/io.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "base/tree.h"
+#include "rootfs/agent/calls.h"
+#include "rootfs/agent/network.h"
+
+/* From the kernel's fs/ext4/ext4.h; older kernel headers do not export it. */
+#define EXT4_RESIZE _IOW('f', 16, uint64_t)
+
+#define OWN_HOSTS_LINE "127.0.1.1\t"
+#define HOSTS_BYTES_MAX (1 * MIB)
+#define ENTROPY_BYTES_MAX 256
+
+struct identity {
+    struct identity_files files;
+    pthread_mutex_t lock;
+    struct buffer fields; /* of the latest request */
+};
+
+struct error *identity_new(struct identity_files files, struct identity **identity)
+{
+    *identity = malloc(sizeof **identity);
+    if (!*identity)
+        return error_no_memory();
+    **identity = (struct identity){files, PTHREAD_MUTEX_INITIALIZER};
+    return NULL;
+}
+
+static struct error *reseed(int random_fd, struct span entropy)
+{
+    /* The layout of struct rand_pool_info, with room for the bytes. */
+    struct {
+        int bits, size;
+        uint8_t data[ENTROPY_BYTES_MAX];
+    } pool = {.size = (int)MIN(entropy.size, ENTROPY_BYTES_MAX)};
+    if (!pool.size)
+        return NULL;
+    pool.bits = pool.size * 8;
+    memcpy(pool.data, entropy.data, (size_t)pool.size);
+    if (ioctl(random_fd, RNDADDENTROPY, &pool) < 0 || ioctl(random_fd, RNDRESEEDCRNG) < 0)
+        return error_host(errno, "reseed the kernel's random numbers");
+    return NULL;
+}
+
+static struct error *set_clock(uint64_t time_ns)
+{
+    struct timespec now = {(time_t)(time_ns / 1000000000), (long)(time_ns % 1000000000)};
+    if (time_ns && clock_settime(CLOCK_REALTIME, &now) < 0)
+        return error_host(errno, "set the clock");
+    return NULL;
+}
+
+static struct error *replace_content(int fd, const struct buffer *content)
+{
+    if (content->failed)
+        return error_no_memory();
+    TRY(write_all_at(fd, content->data, content->size, 0));
+    return ftruncate(fd, (off_t)content->size) < 0 ? error_host(errno, "truncate") : NULL;
+}
+
+/* Replaces the line that names this machine, and keeps those that a workload has added. */
+static struct error *rename_in_hosts(int fd, const char *name)
+{
+    uint64_t size;
+    TRY(file_size(fd, &size));
+    if (size > HOSTS_BYTES_MAX)
+        return error_host(EFBIG, "read");
+    AUTO_FREE char *old = calloc(1, size + 1);
+    if (!old)
+        return error_no_memory();
+    TRY(read_all_at(fd, old, size, 0));
+
+    AUTO_BUFFER struct buffer content = {0};
+    char *rest = old;
+    for (char *line; (line = strsep(&rest, "\n")) && (rest || *line);) {
+        if (text_after(line, OWN_HOSTS_LINE))
+            continue;
+        buffer_append_text(&content, line);
+        buffer_append_text(&content, "\n");
+    }
+    buffer_append_text(&content, OWN_HOSTS_LINE);
+    buffer_append_text(&content, name);
+    buffer_append_text(&content, "\n");
+    return replace_content(fd, &content);
+}
+
+static struct error *set_host_name(const struct identity_files *files, const char *name)
+{
+    if (!name)
+        return NULL;
+    if (sethostname(name, strlen(name)) < 0)
+        return error_host(errno, "set the host name");
+
+    /* A workload can spoil these files, but must not make its snapshots useless by that. */
+    AUTO_BUFFER struct buffer line = {0};
+    buffer_append_text(&line, name);
+    buffer_append_text(&line, "\n");
+    log_error(error_wrap(replace_content(files->host_name, &line), "update /etc/hostname"));
+    log_error(error_wrap(rename_in_hosts(files->hosts, name), "update /etc/hosts"));
+    return NULL;
+}
+
+static struct error *grow_root(uint64_t bytes)
+{
+    if (!bytes)
+        return NULL;
+    struct statvfs root;
+    AUTO_CLOSE int fd = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || fstatvfs(fd, &root) < 0)
+        return error_host(errno, "open the root file system");
+    uint64_t blocks = bytes / root.f_bsize;
+    if (ioctl(fd, EXT4_RESIZE, &blocks) < 0)
+        return error_host(errno, "grow the root file system");
+    return NULL;
+}
+
+struct error *call_identity(struct call *call)
+{
+    struct identity *identity = call->agent->identity;
+    const struct message *request = &call->request;
+    HOLD(&identity->lock);
+    struct message previous = {.fields = buffer_span(&identity->fields)};
+
+    TRY(reseed(identity->files.random, message_bytes(request, TAG_ENTROPY)));
+    TRY(set_clock(message_number(request, TAG_TIME, 0)));
+    TRY(set_host_name(&identity->files, message_text(request, TAG_HOST_NAME)));
+    TRY(grow_root(message_number(request, TAG_SIZE, 0)));
+    if (message_has(request, TAG_ADDRESS) || message_has(&previous, TAG_ADDRESS))
+        TRY(network_configure(message_text(request, TAG_ADDRESS),
+                              message_text(request, TAG_GATEWAY)));
+
+    const char *directory = message_text(request, TAG_PATH);
+    if (directory && !previous.fields.size && make_directories(directory, 0755) < 0)
+        log_error(path_error(errno, "make the working directory", directory));
+
+    identity->fields.size = 0;
+    buffer_append(&identity->fields, request->fields.data, request->fields.size);
+    channel_begin(call->channel, MESSAGE_IDENTITY);
+    channel_put_number(call->channel, TAG_VERSION, AGENT_VERSION);
+    return identity->fields.failed ? error_no_memory() : NULL;
+}
+
+static char *absolute_path(const char *directory, const char *path)
+{
+    directory = directory ? directory : "/";
+    if (!path || path[0] == '/')
+        return strdup(path ? path : directory);
+    return text_format("%s/%s", text_equal(directory, "/") ? "" : directory, path);
+}
+
+struct error *identity_context(struct identity *identity, const struct message *request,
+                               struct context **context)
+{
+    AUTO(context_free) struct context *new = calloc(1, sizeof *new);
+    if (!new)
+        return error_no_memory();
+    pthread_mutex_lock(&identity->lock);
+    buffer_append(&new->storage, identity->fields.data, identity->fields.size);
+    pthread_mutex_unlock(&identity->lock);
+    new->defaults.fields = buffer_span(&new->storage);
+
+    new->path =
+        absolute_path(message_text(&new->defaults, TAG_PATH), message_text(request, TAG_PATH));
+    if (!new->path || new->storage.failed)
+        return error_no_memory();
+    const struct message *chooser = message_has(request, TAG_USER) ? request : &new->defaults;
+    TRY(user_find("/etc", message_text(chooser, TAG_USER), &new->user));
+    *context = TAKE(new);
+    return NULL;
+}
+
+void context_free(struct context *context)
+{
+    if (!context)
+        return;
+    buffer_release(&context->storage);
+    free(context->path);
+    free(context);
+}

@@ -1,0 +1,29 @@
+/* What makes this VM itself and no other copy of its snapshot, and the defaults of its calls. */
+#pragma once
+
+#include "rootfs/agent/users.h"
+#include "rootfs/protocol/channel.h"
+
+struct identity;
+
+/* Descriptors that stay good whatever a workload does to the paths. The identity takes them. */
+struct identity_files {
+    int random;
+    int hosts;
+    int host_name;
+};
+
+MUST_CHECK struct error *identity_new(struct identity_files files, struct identity **identity);
+
+/* A request's settings on top of the VM's. */
+struct context {
+    struct user user;
+    char *path;              /* absolute: the request's, or else the working directory */
+    struct message defaults; /* the latest IDENTITY request */
+    struct buffer storage;
+};
+
+MUST_CHECK struct error *identity_context(struct identity *identity, const struct message *request,
+                                          struct context **context);
+void context_free(struct context *context);
+DEFINE_AUTO(struct context *, context_free)

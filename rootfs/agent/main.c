@@ -1,0 +1,219 @@
+/* PID 1 of every guest. */
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/reboot.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <termios.h>
+
+#include <linux/vm_sockets.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "rootfs/agent/agent.h"
+#include "rootfs/agent/boot.h"
+#include "rootfs/agent/processes.h"
+
+/* How systemd's poweroff and reboot ask PID 1. busybox's use SIGUSR1, SIGUSR2 and SIGTERM. */
+#define SIGNAL_SYSTEMD_HALT (SIGRTMIN + 3)
+#define SIGNAL_SYSTEMD_POWER_OFF (SIGRTMIN + 4)
+#define SIGNAL_SYSTEMD_REBOOT (SIGRTMIN + 5)
+
+struct connection {
+    struct agent *agent;
+    int fd;
+};
+
+static void *serve_connection(void *argument)
+{
+    AUTO_FREE struct connection *connection = argument;
+    agent_serve(connection->agent, connection->fd);
+    close(connection->fd);
+    return NULL;
+}
+
+/* Takes `fd`. */
+static struct error *start_serving(struct agent *agent, int fd)
+{
+    struct connection *connection = malloc(sizeof *connection);
+    if (connection)
+        *connection = (struct connection){agent, fd};
+    struct error *error =
+        connection ? thread_start(NULL, serve_connection, connection) : error_no_memory();
+    if (error) {
+        free(connection);
+        close(fd);
+    }
+    return error;
+}
+
+static struct error *open_vsock(int *fd)
+{
+    *fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    return *fd < 0 ? error_host(errno, "open a vsock socket, for which the kernel needs "
+                                       "vmw_vsock_virtio_transport")
+                   : NULL;
+}
+
+static struct error *listen_for_calls(int *listener)
+{
+    struct sockaddr_vm own = {AF_VSOCK, .svm_port = AGENT_PORT, .svm_cid = VMADDR_CID_ANY};
+    TRY(open_vsock(listener));
+    if (bind(*listener, (struct sockaddr *)&own, sizeof own) < 0 ||
+        listen(*listener, SOMAXCONN) < 0 || fcntl(*listener, F_SETFL, O_NONBLOCK) < 0)
+        return error_host(errno, "listen on vsock");
+    return NULL;
+}
+
+/* The connection that says "ready" goes on to carry the first calls. */
+static struct error *report_ready(struct agent *agent)
+{
+    struct sockaddr_vm host = {AF_VSOCK, .svm_port = AGENT_PORT, .svm_cid = VMADDR_CID_HOST};
+    struct timeval patience = {.tv_sec = 600};
+    AUTO_CLOSE int fd = -1;
+    TRY(open_vsock(&fd));
+    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_CONNECT_TIMEOUT, &patience, sizeof patience);
+    if (connect(fd, (struct sockaddr *)&host, sizeof host) < 0)
+        return error_host(errno, "reach the host over vsock");
+    return start_serving(agent, TAKE_FD(fd));
+}
+
+static void accept_connection(struct agent *agent, int listener)
+{
+    struct sockaddr_vm peer = {0};
+    AUTO_CLOSE int fd =
+        accept4(listener, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}, SOCK_CLOEXEC);
+    if (fd >= 0 && peer.svm_cid == VMADDR_CID_HOST)
+        log_error_limited(start_serving(agent, TAKE_FD(fd)));
+}
+
+static void end_machine(int how)
+{
+    sync();
+    tcdrain(STDERR_FILENO);
+    reboot(how);
+}
+
+/* Tells a stray `kill 1` from a request to stop. Such a request's sender exits at once. */
+static bool is_bystander(pid_t sender)
+{
+    char path[32], name[32] = "";
+    snprintf(path, sizeof path, "/proc/%d/comm", sender);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0 || read(fd, name, sizeof name - 1) <= 0)
+        return false;
+    static const char *const stoppers[] = {"reboot\n",   "poweroff\n",  "halt\n",
+                                           "shutdown\n", "systemctl\n", "busybox\n"};
+    for (size_t i = 0; i < ARRAY_SIZE(stoppers); i++)
+        if (text_equal(name, stoppers[i]))
+            return false;
+    return true;
+}
+
+static void handle_signal(struct agent *agent, int signal_fd)
+{
+    struct signalfd_siginfo info;
+    if (read(signal_fd, &info, sizeof info) != sizeof info)
+        return;
+    int signal = (int)info.ssi_signo;
+    if (signal == SIGCHLD)
+        processes_reap(agent->processes);
+    else if (!is_bystander((pid_t)info.ssi_pid))
+        end_machine(signal == SIGTERM || signal == SIGNAL_SYSTEMD_REBOOT ? RB_AUTOBOOT
+                                                                         : RB_POWER_OFF);
+}
+
+/* The kernel drops every other signal, as PID 1 has no handler for it. */
+static struct error *open_signals(int *fd)
+{
+    const int wanted[] = {SIGCHLD,
+                          SIGTERM,
+                          SIGUSR1,
+                          SIGUSR2,
+                          SIGNAL_SYSTEMD_HALT,
+                          SIGNAL_SYSTEMD_POWER_OFF,
+                          SIGNAL_SYSTEMD_REBOOT};
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < ARRAY_SIZE(wanted); i++)
+        sigaddset(&set, wanted[i]);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    *fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    return *fd < 0 ? error_host(errno, "make a signalfd") : NULL;
+}
+
+/* What the children of a finished command write, nobody reads. */
+static void discard_output(struct agent *agent, int fd)
+{
+    char scratch[16 * KIB];
+    ssize_t count = read(fd, scratch, sizeof scratch);
+    if (count == 0 || (count < 0 && errno != EAGAIN)) {
+        epoll_ctl(agent->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+        close(fd);
+    }
+}
+
+static struct error *watch(struct agent *agent, int fd)
+{
+    if (epoll_ctl(agent->epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.fd = fd}}))
+        return error_host(errno, "watch a descriptor");
+    return NULL;
+}
+
+/* Returns only if the agent cannot start. */
+static struct error *run(struct agent *agent)
+{
+    struct identity_files files;
+    int cgroup_fd, signal_fd, listener;
+    TRY(open_signals(&signal_fd));
+    TRY(boot(&files, &cgroup_fd));
+    TRY(identity_new(files, &agent->identity));
+    TRY(processes_new(cgroup_fd, &agent->processes));
+    TRY(listen_for_calls(&listener));
+    agent->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    TRY(watch(agent, signal_fd));
+    TRY(watch(agent, listener));
+    log_line("ready");
+    TRY(report_ready(agent));
+
+    for (;;) {
+        struct epoll_event event;
+        if (epoll_wait(agent->epoll_fd, &event, 1, -1) < 1)
+            continue;
+        if (event.data.fd == signal_fd)
+            handle_signal(agent, signal_fd);
+        else if (event.data.fd == listener)
+            accept_connection(agent, listener);
+        else
+            discard_output(agent, event.data.fd);
+    }
+}
+
+int main(void)
+{
+    log_set_name("cloche-agent");
+    if (getpid() != 1) {
+        log_line("this program is the first process of a guest, and runs nowhere else");
+        return EXIT_FAILURE;
+    }
+
+    /* Without a console, pipes would take the numbers of the standard streams. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/", O_RDONLY);
+
+    /* Memory that is mapped or given back costs page faults at its next use. */
+    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_TRIM_THRESHOLD, 1 * MIB);
+    mallopt(M_MMAP_THRESHOLD, 256 * KIB);
+
+    struct agent agent = {0};
+    log_error(error_wrap(run(&agent), "cannot start"));
+    end_machine(RB_POWER_OFF);
+    return EXIT_FAILURE;
+}

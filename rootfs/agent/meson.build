@@ -1,0 +1,26 @@
+agent = declare_dependency(
+  dependencies: [agent_protocol],
+  link_with: static_library('agent',
+    'boot.c',
+    'cgroups.c',
+    'entry.c',
+    'exec.c',
+    'files.c',
+    'identity.c',
+    'modules.c',
+    'network.c',
+    'output_log.c',
+    'ports.c',
+    'process_calls.c',
+    'processes.c',
+    'pump.c',
+    'read_tree.c',
+    'serve.c',
+    'spawn.c',
+    'users.c',
+    'write_tree.c',
+    dependencies: [agent_protocol]))
+
+agent_program = executable('cloche-agent', 'main.c',
+  dependencies: [agent],
+  link_args: static_link_args + ['-s'])

@@ -1,0 +1,148 @@
+#include <errno.h>
+#include <stdio.h>
+
+#include "rootfs/agent/agent.h"
+#include "rootfs/agent/calls.h"
+#include "rootfs/agent/identity.h"
+#include "rootfs/agent/users.h"
+
+/* Buffers that one large call has grown beyond this are given back after it. */
+#define IDLE_BUFFER_BYTES (256 * KIB)
+#define ERROR_TEXT_MAX 8192
+
+static const struct handler {
+    enum message_type type;
+    struct error *(*run)(struct call *call);
+    struct error *(*run_on_path)(struct call *call, const char *path);
+} handlers[] = {
+    {MESSAGE_IDENTITY, call_identity},
+    {MESSAGE_EXEC, call_exec},
+    {MESSAGE_CANCEL, call_cancel},
+    {MESSAGE_PROCESSES, call_processes},
+    {MESSAGE_STATUS, call_status},
+    {MESSAGE_OUTPUT, call_output},
+    {MESSAGE_INPUT, call_input},
+    {MESSAGE_SIGNAL, call_signal},
+    {MESSAGE_RESIZE, call_resize},
+    {MESSAGE_CONNECT, call_connect},
+    {MESSAGE_WRITE, .run_on_path = call_write},
+    {MESSAGE_READ, .run_on_path = call_read},
+    {MESSAGE_STAT, .run_on_path = call_stat},
+    {MESSAGE_LIST, .run_on_path = call_list},
+    {MESSAGE_REMOVE, .run_on_path = call_remove},
+    {MESSAGE_READ_TREE, .run_on_path = call_read_tree},
+    {MESSAGE_WRITE_TREE, .run_on_path = call_write_tree},
+};
+
+static const char *code_of_errno(int errnum)
+{
+    switch (errnum) {
+    case ENOENT:
+        return "file_not_found";
+    case EISDIR:
+        return "is_a_directory";
+    case ENOTDIR:
+        return "not_a_directory";
+    case ENOTEMPTY:
+        return "directory_not_empty";
+    case EACCES:
+    case EPERM:
+    case EROFS:
+        return "permission_denied";
+    case ENOSPC:
+    case EDQUOT:
+        return "disk_full";
+    default:
+        return "";
+    }
+}
+
+struct error *path_error(int errnum, const char *action, const char *path)
+{
+    AUTO(error_free) struct error *cause = error_host(errnum, "%s \"%s\"", action, path);
+    return error_input(code_of_errno(errnum), "%s", cause->message);
+}
+
+struct error *call_receive_data(struct call *call, struct span *data)
+{
+    struct message message;
+    TRY(channel_receive(call->channel, &message));
+    *data = message_bytes(&message, TAG_BYTES);
+    if (message.type != (data->data ? MESSAGE_DATA : MESSAGE_END))
+        return error_host(0, "a message of type %u interrupts a stream", message.type);
+    return NULL;
+}
+
+struct error *call_flush_if_full(struct call *call)
+{
+    return channel_unsent(call->channel) >= AGENT_CHUNK_BYTES ? channel_flush(call->channel) : NULL;
+}
+
+/* Runs a call about files with the rights of its user. */
+static struct error *run_as_user(struct call *call, const struct handler *handler)
+{
+    AUTO(context_free) struct context *context = NULL;
+    TRY(identity_context(call->agent->identity, &call->request, &context));
+    if (context->user.uid == 0 && context->user.gid == 0)
+        return handler->run_on_path(call, context->path);
+
+    user_enter_file_rights(&context->user);
+    struct error *error = handler->run_on_path(call, context->path);
+    user_leave_file_rights();
+    return error;
+}
+
+static struct error *dispatch(struct call *call)
+{
+    for (const struct handler *handler = handlers; handler < handlers + ARRAY_SIZE(handlers);
+         handler++)
+        if (handler->type == call->request.type)
+            return handler->run ? handler->run(call) : run_as_user(call, handler);
+    return error_input("agent_too_old", "this VM's agent (version %d) does not know request %u",
+                       AGENT_VERSION, call->request.type);
+}
+
+static void queue_answer(struct channel *channel, struct error *error)
+{
+    channel_begin(channel, error ? MESSAGE_FAILED : MESSAGE_DONE);
+    if (!error)
+        return;
+    char text[ERROR_TEXT_MAX];
+    snprintf(text, sizeof text, "%s", error->message);
+    channel_put_text(channel, TAG_CODE, error->code);
+    channel_put_text(channel, TAG_TEXT, text);
+}
+
+static struct error *serve_one(struct call *call)
+{
+    struct channel *channel = call->channel;
+    struct message message;
+    do
+        TRY(channel_receive(channel, &message));
+    while (message.type < MESSAGE_IDENTITY);
+
+    AUTO_BUFFER struct buffer copy = {0};
+    buffer_append(&copy, message.fields.data, message.fields.size);
+    call->request = (struct message){message.type, buffer_span(&copy)};
+    AUTO(error_free) struct error *outcome = copy.failed ? error_no_memory() : dispatch(call);
+    if (call->connection_spent)
+        return NULL;
+    queue_answer(channel, outcome);
+    TRY(channel_flush(channel));
+
+    if (channel->input.capacity + channel->output.capacity > IDLE_BUFFER_BYTES &&
+        !channel_unparsed(channel).size)
+        channel_release(channel);
+    return NULL;
+}
+
+void agent_serve(struct agent *agent, int fd)
+{
+    struct channel channel = {.fd = fd, .message_max = AGENT_REQUEST_MAX};
+    struct call call = {agent, &channel};
+    struct error *end = NULL;
+    while (!end && !call.connection_spent)
+        end = serve_one(&call);
+    error_free(end);
+    channel_release(&channel);
+}

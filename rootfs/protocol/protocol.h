@@ -1,0 +1,137 @@
+/*
+ * What the daemon and the guest's agent say to each other over vsock.
+ *
+ * A connection carries one call at a time: a request, perhaps a stream of DATA in either direction,
+ * and last an answer, which is DONE or FAILED. Between calls the agent skips what is left of a
+ * stream that it did not want.
+ *
+ * Snapshots keep old agents alive, so no number here ever changes its meaning. Both sides ignore
+ * tags that they do not know, and an agent answers an unknown request with "agent_too_old".
+ */
+#pragma once
+
+#include "base/util.h"
+
+/* Rises when the daemon must know whether an agent understands a new tag. */
+#define AGENT_VERSION 1
+
+/* The agent listens here. At boot it also dials this port of the host, to say that it is ready. */
+#define AGENT_PORT 707
+
+/* Where the kernel finds the agent in the initramfs. */
+#define AGENT_PATH "/cloche-agent"
+
+#define AGENT_CHUNK_BYTES (60 * KIB)    /* of one DATA message, which then fits one vsock packet */
+#define AGENT_ANSWER_MAX (128 * KIB)    /* of any message from the guest */
+#define AGENT_REQUEST_MAX (8 * MIB)     /* of any message to the guest */
+#define AGENT_PROCESSES_MAX 1000        /* running at once, in the foreground and the background */
+#define AGENT_LOG_BYTES (1 * MIB)       /* of the latest output, kept for a background process */
+#define AGENT_FINISHED_MAX 256          /* finished background processes that are remembered */
+#define AGENT_FINISHED_BYTES (16 * MIB) /* of their output, together */
+
+/* Each comment lists the tags, and after the arrow what comes back. */
+enum message_type {
+    MESSAGE_DONE = 1,
+    MESSAGE_FAILED = 2, /* CODE TEXT */
+    MESSAGE_DATA = 3,   /* BYTES, and for output STREAM and perhaps OFFSET */
+    MESSAGE_END = 4,    /* closes a stream to the guest */
+
+    /* ID PID COMMAND TIME DURATION TERMINAL OFFSET, then EXIT_CODE SIGNAL TIMED_OUT TRUNCATED */
+    MESSAGE_PROCESS = 5,
+
+    /* PATH MODE UID GID TIME SIZE TARGET HARD_LINK DEVICE. A file's content follows as DATA. */
+    MESSAGE_ENTRY = 6,
+
+    /* ENTROPY TIME HOST_NAME VARIABLE... USER PATH ADDRESS GATEWAY SIZE -> VERSION */
+    MESSAGE_IDENTITY = 16,
+
+    /*
+     * ID ARGUMENT... VARIABLE... USER PATH TIMEOUT LIMIT TERMINAL ROWS COLUMNS INPUT, and one of
+     *   nothing     -> DATA... PROCESS
+     *   LIVE        -> PROCESS DATA... PROCESS, without delay
+     *   BACKGROUND  -> PROCESS
+     */
+    MESSAGE_EXEC = 17,
+    MESSAGE_CANCEL = 18,    /* ID: kills all of a process and forgets it */
+    MESSAGE_PROCESSES = 19, /* -> PROCESS... */
+    MESSAGE_STATUS = 20,    /* ID TIMEOUT -> PROCESS, once it has exited or the time is up */
+    MESSAGE_OUTPUT = 21,    /* ID OFFSET, and TIMEOUT or LIVE -> DATA... PROCESS */
+    MESSAGE_INPUT = 22,     /* ID CLOSE, then DATA... END */
+    MESSAGE_SIGNAL = 23,    /* ID SIGNAL */
+    MESSAGE_RESIZE = 24,    /* ID ROWS COLUMNS */
+
+    /* All of these take PATH and USER. */
+    MESSAGE_WRITE = 32,      /* MODE OWNER, then DATA... END */
+    MESSAGE_READ = 33,       /* OFFSET LIMIT -> ENTRY DATA... */
+    MESSAGE_STAT = 34,       /* FOLLOW -> ENTRY */
+    MESSAGE_LIST = 35,       /* AFTER LIMIT -> ENTRY... */
+    MESSAGE_REMOVE = 36,     /* RECURSIVE */
+    MESSAGE_READ_TREE = 37,  /* -> ENTRY DATA... ENTRY DATA... */
+    MESSAGE_WRITE_TREE = 38, /* OWNER KEEP_OWNERS, then ENTRY DATA... ENTRY DATA... END */
+
+    /* PORT. After DONE the connection carries the bytes of that TCP connection. */
+    MESSAGE_CONNECT = 48,
+};
+
+enum tag {
+    TAG_CODE = 1, /* an error's stable name */
+    TAG_TEXT = 2,
+    TAG_BYTES = 3,
+    TAG_STREAM = 4, /* enum stream */
+    TAG_OFFSET = 5,
+    TAG_LIMIT = 6,
+    TAG_TIME = 7,     /* nanoseconds since 1970, signed */
+    TAG_DURATION = 8, /* microseconds */
+    TAG_TIMEOUT = 9,  /* milliseconds */
+    TAG_VERSION = 10,
+
+    TAG_ENTROPY = 16,
+    TAG_HOST_NAME = 17,
+    TAG_ADDRESS = 18, /* of eth0: "192.0.2.2/24" */
+    TAG_GATEWAY = 19,
+    TAG_PORT = 20,
+
+    TAG_ID = 32, /* chosen by the daemon: an epoch above a count */
+    TAG_ARGUMENT = 33,
+    TAG_VARIABLE = 34, /* "NAME=value"; a later one overrides an earlier one */
+    TAG_USER = 35,     /* a name or a number, then perhaps ":" and a group */
+    TAG_TERMINAL = 36,
+    TAG_ROWS = 37,
+    TAG_COLUMNS = 38,
+    TAG_INPUT = 39, /* enum input_source */
+    TAG_LIVE = 40,
+    TAG_BACKGROUND = 41,
+    TAG_PID = 42,
+    TAG_COMMAND = 43,
+    TAG_EXIT_CODE = 44,
+    TAG_SIGNAL = 45,
+    TAG_TIMED_OUT = 46,
+    TAG_TRUNCATED = 47,
+    TAG_CLOSE = 48,
+
+    TAG_PATH = 64, /* for IDENTITY and EXEC, the working directory */
+    TAG_MODE = 65, /* in an ENTRY, with the type bits of st_mode */
+    TAG_UID = 66,
+    TAG_GID = 67,
+    TAG_SIZE = 68, /* for IDENTITY, what the root file system is to grow to */
+    TAG_TARGET = 69,
+    TAG_HARD_LINK = 70, /* the PATH of an earlier entry */
+    TAG_DEVICE = 71,
+    TAG_OWNER = 72, /* as USER */
+    TAG_KEEP_OWNERS = 73,
+    TAG_FOLLOW = 74,
+    TAG_AFTER = 75,
+    TAG_RECURSIVE = 76,
+};
+
+enum stream {
+    STREAM_STDOUT = 0,
+    STREAM_STDERR = 1,
+};
+#define STREAM_COUNT 2
+
+enum input_source {
+    INPUT_NONE = 0,
+    INPUT_FOLLOWS = 1, /* DATA... END after the request */
+    INPUT_OPEN = 2,    /* later INPUT calls */
+};
