@@ -1,0 +1,223 @@
+#include "api/daemon/agent_call.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "api/daemon/bounds.h"
+#include "api/daemon/status.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+/* A dying VM's connections close a moment before the watcher learns why. */
+#define NEWS_OF_DEATH_US 1000000
+
+static struct error *connect_to_agent(struct vm *vm, int *fd)
+{
+    pthread_mutex_lock(&vm->lock);
+    *fd = vm->idle_count ? vm->idle_channels[--vm->idle_count] : -1;
+    pthread_mutex_unlock(&vm->lock);
+    if (*fd >= 0)
+        return NULL;
+
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_host(errno, "make a socket pair");
+    *fd = pair[0];
+    AUTO_CLOSE int far_end = pair[1];
+    return hypervisor_connect(vm->hypervisor, AGENT_PORT, far_end, false);
+}
+
+static struct error *begin(struct vm *vm, enum message_type type, int client_fd,
+                           struct agent_call **call)
+{
+    AUTO(agent_call_close) struct agent_call *new = malloc(sizeof *new);
+    if (!new)
+        return error_no_memory();
+    *new = (struct agent_call){
+        .vm = vm_retain(vm),
+        .channel = {.fd = -1, .message_max = AGENT_ANSWER_MAX},
+        .client_fd = client_fd,
+        .patience_ms = AGENT_PATIENCE_MS,
+    };
+    TRY(connect_to_agent(vm, &new->channel.fd));
+    channel_begin(&new->channel, type);
+    *call = TAKE(new);
+    return NULL;
+}
+
+/* Changes whenever the VM is paused or resumed. Odd while it is paused. */
+static unsigned pause_mark(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    return vm->pause_count * 2 + (vm->state == VM_PAUSED);
+}
+
+struct error *agent_call_open(struct vm *vm, enum message_type type, int client_fd,
+                              struct agent_call **call)
+{
+    TRY(vm_check_alive(vm));
+    if (pause_mark(vm) % 2)
+        return error_input("vm_paused", "the VM \"%s\" is paused", vm_title(vm));
+    return begin(vm, type, client_fd, call);
+}
+
+void agent_call_close(struct agent_call *call)
+{
+    if (!call)
+        return;
+    struct vm *vm = call->vm;
+    struct channel *channel = &call->channel;
+    if (call->answered && !channel_unsent(channel) && !channel_unparsed(channel).size) {
+        HOLD(&vm->lock);
+        if (vm->idle_count < VM_IDLE_CHANNELS_MAX && !vm->reason)
+            vm->idle_channels[vm->idle_count++] = TAKE_FD(channel->fd);
+    }
+    fd_close(&channel->fd);
+    channel_release(channel);
+    vm_release(vm);
+    free(call);
+}
+
+/* Takes an error of the channel, and blames the VM's end if that is the cause. */
+static struct error *explain(struct agent_call *call, struct error *error)
+{
+    if (!error || error->kind != ERROR_GUEST)
+        return error;
+    struct vm *vm = call->vm;
+    uint64_t deadline_us = monotonic_us() + NEWS_OF_DEATH_US;
+    HOLD(&vm->lock);
+    while (!vm->reason && !vm->destroyed &&
+           condition_wait_until(&vm->changed, &vm->lock, deadline_us))
+        continue;
+    if (!vm->reason && !vm->destroyed)
+        return error_wrap(error, "talk to the agent of \"%s\"", vm_title(vm));
+    error_free(error);
+    return error_new(ERROR_GUEST, 0, "vm_died", "the VM \"%s\" ended during the call (%s)",
+                     vm_title(vm), vm->destroyed ? "destroyed" : vm->reason);
+}
+
+static void queue_input(struct agent_call *call)
+{
+    if (!call->has_input || call->channel.sent ||
+        channel_unsent(&call->channel) > AGENT_CHUNK_BYTES)
+        return;
+    if (call->input.size)
+        channel_queue_chunk(&call->channel, &call->input);
+    if (!call->input.size) {
+        channel_begin(&call->channel, MESSAGE_END);
+        call->has_input = false;
+    }
+}
+
+/* Waits until something has been read, or more can be sent. */
+static struct error *await_progress(struct agent_call *call)
+{
+    bool sending = channel_unsent(&call->channel) || call->has_input;
+    struct pollfd fds[] = {
+        {call->channel.fd, (short)(POLLIN | (sending ? POLLOUT : 0)), 0},
+        {call->client_fd, call->allows_half_close ? 0 : POLLRDHUP, 0},
+    };
+    uint64_t deadline_us = 0;
+    unsigned mark = 1;
+    for (int ready = 0; ready <= 0;) {
+        if (call->patience_ms && poll_timeout_until(deadline_us) <= 0) {
+            if (mark % 2 == 0 && mark == pause_mark(call->vm))
+                return error_guest("the agent of \"%s\" has been silent for %lld ms",
+                                   vm_title(call->vm), (long long)call->patience_ms);
+            mark = pause_mark(call->vm);
+            deadline_us = monotonic_us() + (uint64_t)call->patience_ms * 1000;
+        }
+        ready = poll(fds, ARRAY_SIZE(fds), poll_timeout_until(deadline_us));
+    }
+    if (fds[1].revents)
+        return error_input("client_gone", "the client has hung up");
+    return fds[0].revents & ~POLLOUT ? explain(call, channel_read_some(&call->channel)) : NULL;
+}
+
+/* A message that has arrived in full, or one of type 0. */
+static struct error *take_message(struct agent_call *call, struct message *message)
+{
+    TRY(error_wrap(channel_next(&call->channel, message), "talk to the agent"));
+    call->answered = message->type == MESSAGE_DONE || message->type == MESSAGE_FAILED;
+    if (message->type != MESSAGE_FAILED)
+        return NULL;
+    const char *code = message_text(message, TAG_CODE), *text = message_text(message, TAG_TEXT);
+    return error_new(ERROR_GUEST, 0, code_is_the_guests(code) ? code : "guest_error", "%s",
+                     text ? text : "the agent gave no reason");
+}
+
+struct error *agent_call_next(struct agent_call *call, struct message *message)
+{
+    for (;;) {
+        TRY(take_message(call, message));
+        if (message->type)
+            return NULL;
+        queue_input(call);
+        TRY(explain(call, channel_send_some(&call->channel)));
+        TRY(await_progress(call));
+    }
+}
+
+struct error *agent_call_unexpected(const struct message *message)
+{
+    return error_guest("the agent sent a message of type %u out of turn", message->type);
+}
+
+struct error *agent_call_expect(struct agent_call *call, enum message_type type,
+                                struct message *message)
+{
+    TRY(agent_call_next(call, message));
+    return message->type == type ? NULL : agent_call_unexpected(message);
+}
+
+struct error *agent_call_finish(struct agent_call *call)
+{
+    struct message done;
+    return agent_call_expect(call, MESSAGE_DONE, &done);
+}
+
+struct error *agent_call_send(struct agent_call *call, struct span bytes)
+{
+    while (bytes.size || channel_unsent(&call->channel)) {
+        if (bytes.size && !channel_unsent(&call->channel))
+            channel_queue_chunk(&call->channel, &bytes);
+        TRY(await_progress(call));
+        struct message early;
+        TRY(take_message(call, &early));
+        if (early.type)
+            return agent_call_unexpected(&early);
+        TRY(explain(call, channel_send_some(&call->channel)));
+    }
+    return NULL;
+}
+
+uint64_t agent_new_process_id(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    return vm->next_call_id++;
+}
+
+static struct error *cancel(struct vm *vm, uint64_t process_id)
+{
+    AUTO(agent_call_close) struct agent_call *call = NULL;
+    TRY(vm_check_alive(vm));
+    TRY(begin(vm, MESSAGE_CANCEL, -1, &call));
+    channel_put_number(&call->channel, TAG_ID, process_id);
+    return agent_call_finish(call);
+}
+
+void agent_cancel(struct vm *vm, uint64_t process_id)
+{
+    /* It fails if the command or the VM has ended meanwhile, which is as good. */
+    error_free(cancel(vm, process_id));
+}
+
+void agent_put_variable(struct channel *channel, const char *name, const char *value)
+{
+    AUTO_FREE char *assignment = text_format("%s=%s", name, value);
+    channel_put_text(channel, TAG_VARIABLE, assignment);
+    if (!assignment)
+        channel->output.failed = true;
+}

@@ -1,0 +1,54 @@
+/*
+ * One call to a VM's agent, on a connection that it has to itself. Build the request on `channel`;
+ * it goes out with the first of the functions below. A refusal by the agent comes back as an error
+ * with its code, and a VM or an agent that is gone as "vm_died" or "agent_failed".
+ */
+#pragma once
+
+#include "api/daemon/vm.h"
+#include "rootfs/protocol/channel.h"
+
+struct agent_call {
+    struct vm *vm;
+    struct channel channel;
+    int client_fd;          /* the call fails when this hangs up; may be -1 */
+    bool allows_half_close; /* if not, a client that stops sending has hung up */
+    int64_t patience_ms;    /* for silence while the VM is not paused; 0 is without end */
+
+    /* Sent as DATA and END while answers are awaited, since a command may write before it reads. */
+    struct span input;
+    bool has_input;
+
+    bool answered;
+};
+
+/* Begins a request of the given type. Fails unless the VM is running. */
+MUST_CHECK struct error *agent_call_open(struct vm *vm, enum message_type type, int client_fd,
+                                         struct agent_call **call);
+
+/* The connection is kept for a later call if this one came to its end. */
+void agent_call_close(struct agent_call *call);
+DEFINE_AUTO(struct agent_call *, agent_call_close)
+
+/* The next message. The last is DONE. */
+MUST_CHECK struct error *agent_call_next(struct agent_call *call, struct message *message);
+
+/* The same, and an error if it is of another type. */
+MUST_CHECK struct error *agent_call_expect(struct agent_call *call, enum message_type type,
+                                           struct message *message);
+
+/* Awaits DONE. */
+MUST_CHECK struct error *agent_call_finish(struct agent_call *call);
+
+/* Sends what is queued, and then `bytes` as DATA. Fails as soon as the agent refuses the stream. */
+MUST_CHECK struct error *agent_call_send(struct agent_call *call, struct span bytes);
+
+MUST_CHECK struct error *agent_call_unexpected(const struct message *message)
+    __attribute__((returns_nonnull));
+
+uint64_t agent_new_process_id(struct vm *vm);
+
+/* Kills a command whose caller has gone. In a paused VM, waits for it to resume. */
+void agent_cancel(struct vm *vm, uint64_t process_id);
+
+void agent_put_variable(struct channel *channel, const char *name, const char *value);

@@ -1,0 +1,36 @@
+/* The daemon's limits. GET /v1/info reports them, and docs/api.md lists them. */
+#pragma once
+
+#include "base/util.h"
+
+#define LIMIT_NAME_BYTES 63
+#define LIMIT_PATH_BYTES 4095
+#define LIMIT_USER_BYTES 255
+#define LIMIT_MAP_ENTRIES 4096
+#define LIMIT_ENV_BYTES (256 * KIB)
+#define LIMIT_LABEL_BYTES (64 * KIB)
+#define LIMIT_IDEMPOTENCY_KEY_BYTES 255
+#define LIMIT_PAGE_ITEMS 1000
+#define LIMIT_HTTP_CONNECTIONS 4096
+
+#define LIMIT_BODY_BYTES (1 * MIB)
+#define LIMIT_COMMAND_BODY_BYTES (192 * MIB)
+
+/* A mebibyte of arguments, and room for the command that takes them. */
+#define LIMIT_ARGV_BYTES (1280 * KIB)
+#define LIMIT_ARGUMENT_BYTES (128 * KIB - 1) /* Linux's MAX_ARG_STRLEN, without the NUL */
+#define LIMIT_STDIN_BYTES (64 * MIB)
+#define LIMIT_OUTPUT_BYTES (128 * MIB)
+#define DEFAULT_OUTPUT_BYTES (10 * MIB)
+
+#define LIMIT_TTL_S (INT64_C(366) * 24 * 3600)
+#define LIMIT_TIMEOUT_MS (LIMIT_TTL_S * 1000)
+#define LIMIT_BOOT_TIMEOUT_MS 3600000
+#define DEFAULT_BOOT_TIMEOUT_MS 60000
+
+/* How long an agent may be silent when it has nothing to wait for. */
+#define AGENT_PATIENCE_MS 120000
+
+#define DEFAULT_VCPUS 1
+#define DEFAULT_MEMORY_MIB 256
+#define DEFAULT_MAX_VMS 2048

@@ -1,0 +1,12 @@
+/* Copies of large files that are mostly holes. `to` is an empty file. */
+#pragma once
+
+#include "base/error.h"
+
+MUST_CHECK struct error *copy_sparse(int from, int to);
+
+/*
+ * Copies the blocks that an ext4 file system uses, and leaves the others as holes. It reads little
+ * even where holes cannot be sought, as on the emulated host's shared directories.
+ */
+MUST_CHECK struct error *copy_ext4(const char *path, int to);

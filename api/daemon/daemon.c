@@ -1,0 +1,54 @@
+#include "api/daemon/daemon.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "api/daemon/server.h"
+
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/* Threads inherit the mask, so only sigwait sees the signals that end the daemon. */
+static sigset_t take_over_signals(void)
+{
+    sigset_t endings;
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGTERM);
+    sigaddset(&endings, SIGINT);
+    struct sigaction hang_up;
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* nohup */
+        sigaddset(&endings, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &endings, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGIO, SIG_IGN);   /* a lease on a layer was broken */
+    signal(SIGXFSZ, SIG_IGN); /* the write fails, which is enough */
+    return endings;
+}
+
+struct error *daemon_run(const char *state_dir, int listener, struct fleet_settings settings)
+{
+    sigset_t endings = take_over_signals();
+    raise_descriptor_limit();
+    json_object_seed(0);
+
+    /* After a failure to start, the watchers of adopted VMs use both until the program exits. */
+    static struct fleet fleet;
+    struct store *store;
+    struct server *server;
+    TRY(store_open(state_dir, &store));
+    fleet_init(&fleet, store, settings);
+    TRY(fleet_recover(&fleet));
+    TRY(server_start(&fleet, listener, &server));
+
+    sigwait(&endings, &(int){0});
+    fleet_close(&fleet);
+    server_stop(server);
+    store_free(store);
+    return NULL;
+}

@@ -1,0 +1,11 @@
+/* The daemon: one for each state directory. */
+#pragma once
+
+#include "api/daemon/fleet.h"
+
+/*
+ * Serves the API on `listener` until SIGTERM, SIGINT or SIGHUP, and then destroys its VMs. The
+ * caller holds the state directory's lock, and has started no thread.
+ */
+MUST_CHECK struct error *daemon_run(const char *state_dir, int listener,
+                                    struct fleet_settings settings);

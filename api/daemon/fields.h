@@ -1,0 +1,39 @@
+/* Tables that say what a request may hold, in its body and in its query. */
+#pragma once
+
+#include "api/json.h"
+
+enum field_type {
+    FIELD_TEXT,    /* `min` to `max` bytes, none of them NUL */
+    FIELD_DATA,    /* any string */
+    FIELD_NAME,    /* see name_is_valid */
+    FIELD_CHOICE,  /* one of `choices` */
+    FIELD_INTEGER, /* from `min` to `max` */
+    FIELD_BOOLEAN,
+    FIELD_TEXT_OR_INTEGER,
+    FIELD_TEXTS,   /* an array of at least `min`, with `max` bytes in all; in a query, repeated */
+    FIELD_MAP,     /* an object of texts, with `max` bytes in all; no key is empty or has a '=' */
+    FIELD_OBJECT,  /* with `members` */
+    FIELD_OBJECTS, /* an array of at most `max` such objects */
+};
+
+/* A table ends with an entry that has no name. NULL is the empty table. */
+struct field {
+    const char *name;
+    enum field_type type;
+    int64_t min, max;
+    bool required;
+    bool nullable; /* null, also as a value in a map, means something other than "absent" */
+    const struct field *members;
+    const char *const *choices; /* ends with NULL */
+};
+
+/* Checks an object against a table, and removes the members that are null to no effect. */
+MUST_CHECK struct error *fields_check(const struct field *table, json_t *object);
+
+/* Parses and checks a request's body, which may be empty. */
+MUST_CHECK struct error *fields_parse(const struct field *table, struct span body, json_t **object);
+
+/* Adds a parameter of a query to `object`, as the type that the table gives it. */
+MUST_CHECK struct error *fields_add_parameter(const struct field *table, json_t *object,
+                                              const char *name, struct span value);

@@ -1,0 +1,164 @@
+#include "api/daemon/fleet.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "api/daemon/images.h"
+#include "api/daemon/vsock_bridge.h"
+#include "api/daemon/watcher.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+void fleet_init(struct fleet *fleet, struct store *store, struct fleet_settings settings)
+{
+    *fleet = (struct fleet){store, settings, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+    TAILQ_INIT(&fleet->vms);
+}
+
+void fleet_insert(struct fleet *fleet, struct vm *vm)
+{
+    struct vm *before = TAILQ_LAST(&fleet->vms, vm_list);
+    while (before && strcmp(before->id.text, vm->id.text) > 0)
+        before = TAILQ_PREV(before, vm_list, link);
+    vm_retain(vm);
+    if (before)
+        TAILQ_INSERT_AFTER(&fleet->vms, before, vm, link);
+    else
+        TAILQ_INSERT_HEAD(&fleet->vms, vm, link);
+}
+
+static bool is_visible(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    return vm->visible && !vm->destroyed;
+}
+
+struct error *fleet_find(struct fleet *fleet, const char *key, struct vm **vm)
+{
+    HOLD(&fleet->lock);
+    struct vm *candidate;
+    TAILQ_FOREACH(candidate, &fleet->vms, link) {
+        if ((text_equal(candidate->id.text, key) || text_equal(vm_title(candidate), key)) &&
+            is_visible(candidate)) {
+            *vm = vm_retain(candidate);
+            return NULL;
+        }
+    }
+    return error_input("vm_not_found", "no VM \"%.100s\"", key);
+}
+
+struct vm *fleet_next(struct fleet *fleet, const char *after)
+{
+    HOLD(&fleet->lock);
+    struct vm *vm;
+    TAILQ_FOREACH(vm, &fleet->vms, link)
+        if (strcmp(vm->id.text, after) > 0 && is_visible(vm))
+            return vm_retain(vm);
+    return NULL;
+}
+
+/* True for the one caller that is to do the work. */
+static bool mark_destroyed(struct vm *vm, struct hypervisor **hypervisor)
+{
+    HOLD(&vm->lock);
+    bool first = !vm->destroyed;
+    vm->destroyed = true;
+    *hypervisor = vm->hypervisor;
+    pthread_cond_broadcast(&vm->changed);
+    return first;
+}
+
+static void remove_from_store(struct vm *vm)
+{
+    struct store *store = vm->fleet->store;
+    log_error(store_run(store, "DELETE FROM vms WHERE id = ?1", "s", vm->id.text));
+    store_remove(store, "vms", vm->id.text);
+    if (!text_equal(vm->saved.text, vm->head.text)) {
+        store_remove(store, "layers", layer_file_of(vm->saved.text, LAYER_MEMORY).text);
+        store_remove(store, "layers", layer_file_of(vm->saved.text, LAYER_DISK).text);
+        layers_release(store, vm->saved.text);
+    }
+    layers_release(store, vm->head.text);
+    images_release(store, vm->spec.image_digest);
+}
+
+void fleet_destroy(struct vm *vm)
+{
+    struct fleet *fleet = vm->fleet;
+    struct hypervisor *hypervisor;
+    if (!mark_destroyed(vm, &hypervisor))
+        return;
+
+    /* First, so that whoever has the turn is not kept waiting by the process. */
+    if (hypervisor)
+        hypervisor_kill(hypervisor);
+    HOLD(&vm->turn);
+    watcher_stop(vm);
+    vsock_bridge_close(vm);
+    remove_from_store(vm);
+
+    HOLD(&fleet->lock);
+    TAILQ_REMOVE(&fleet->vms, vm, link);
+    vm->references--;
+    pthread_cond_broadcast(&fleet->shrunk);
+}
+
+void fleet_close(struct fleet *fleet)
+{
+    HOLD(&fleet->lock);
+    fleet->closing = true;
+    while (!TAILQ_EMPTY(&fleet->vms)) {
+        AUTO(vm_release) struct vm *vm = vm_retain(TAILQ_FIRST(&fleet->vms));
+        pthread_mutex_unlock(&fleet->lock);
+        fleet_destroy(vm);
+        pthread_mutex_lock(&fleet->lock);
+        while (TAILQ_FIRST(&fleet->vms) == vm)
+            pthread_cond_wait(&fleet->shrunk, &fleet->lock);
+    }
+}
+
+static struct error *adopt(struct vm *vm, const json_t *row)
+{
+    bool paused;
+    struct layer_id saved;
+    vm->directory_fd =
+        openat(vm->fleet->store->vms_fd, vm->id.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (vm->directory_fd < 0)
+        return error_host(errno, "open its directory");
+    TRY(hypervisor_adopt(vm->directory_fd, &vm->hypervisor, &paused, &saved));
+    if (!json_integer_at(row, "ready", 0))
+        return error_host(0, "it had not finished starting");
+
+    /* The earlier daemon may have died in the middle of a snapshot. */
+    vm->saved = layer_name_of(saved);
+    TRY(vm_advance_head(vm));
+    vm->state = paused ? VM_PAUSED : VM_RUNNING;
+    vm->visible = true;
+    log_error(error_wrap(vsock_bridge_open(vm), "VM \"%s\"", vm_title(vm)));
+    HOLD(&vm->turn);
+    return watcher_start(vm);
+}
+
+struct error *fleet_recover(struct fleet *fleet)
+{
+    AUTO_JSON json_t *rows = NULL;
+    TRY(store_rows(fleet->store, &rows, "SELECT * FROM vms ORDER BY id", ""));
+    size_t index;
+    json_t *row;
+    json_array_foreach(rows, index, row) {
+        AUTO(vm_release) struct vm *vm = NULL;
+        TRY(vm_new(fleet, row, &vm));
+        pthread_mutex_lock(&fleet->lock);
+        fleet_insert(fleet, vm);
+        pthread_mutex_unlock(&fleet->lock);
+        struct error *error = adopt(vm, row);
+        if (error) {
+            log_error(error_wrap(error, "removing the VM \"%s\"", vm_title(vm)));
+            fleet_destroy(vm);
+        }
+    }
+    TRY(store_sweep(fleet->store, "vms", "SELECT 1 FROM vms WHERE id = ?1"));
+    TRY(layers_sweep(fleet->store));
+    return images_sweep(fleet->store);
+}

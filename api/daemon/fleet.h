@@ -1,0 +1,44 @@
+/* All the VMs of one daemon. */
+#pragma once
+
+#include "api/daemon/vm.h"
+
+struct fleet_settings {
+    const char *assets;
+    const char *cpu_model;
+    uint64_t max_vms;
+    uint64_t max_memory_mib; /* of all live VMs together, or 0 for no limit */
+};
+
+struct fleet {
+    struct store *store;
+    struct fleet_settings settings;
+
+    pthread_mutex_t lock;
+    pthread_cond_t shrunk;
+    TAILQ_HEAD(vm_list, vm) vms; /* in the order of their ids; each holds a reference */
+    bool closing;
+};
+
+void fleet_init(struct fleet *fleet, struct store *store, struct fleet_settings settings);
+
+/* Adopts the live VMs of an earlier daemon, and removes whatever else it left. */
+MUST_CHECK struct error *fleet_recover(struct fleet *fleet);
+
+/* Destroys every VM, and refuses new ones. */
+void fleet_close(struct fleet *fleet);
+
+/* Serves the body of POST /v1/vms. Returns a reference once the VM takes calls. */
+MUST_CHECK struct error *fleet_create(struct fleet *fleet, const json_t *request, struct vm **vm);
+
+/* By id or name. Returns a reference. */
+MUST_CHECK struct error *fleet_find(struct fleet *fleet, const char *key, struct vm **vm);
+
+/* The first visible VM whose id sorts after `after`, as a reference, or NULL. */
+struct vm *fleet_next(struct fleet *fleet, const char *after);
+
+/* Ends the process and removes every trace. The caller holds a reference, and not the VM's turn. */
+void fleet_destroy(struct vm *vm);
+
+/* Adds a reference. The caller holds the fleet's lock. */
+void fleet_insert(struct fleet *fleet, struct vm *vm);

@@ -1,0 +1,93 @@
+#include "api/daemon/idempotency.h"
+
+#include <nettle/base16.h>
+#include <nettle/sha2.h>
+
+#include "api/daemon/bounds.h"
+#include "api/daemon/routes.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#define MEMORY_MS (INT64_C(24) * 3600 * 1000)
+
+struct claim {
+    LIST_ENTRY(claim) link;
+    const char *key;
+};
+
+struct fingerprint {
+    char text[2 * SHA256_DIGEST_SIZE + 1];
+};
+
+static int hash_piece(const char *piece, size_t size, void *hash)
+{
+    sha256_update(hash, size, (const uint8_t *)piece);
+    return 0;
+}
+
+static struct fingerprint fingerprint_of(const struct request *request)
+{
+    struct sha256_ctx hash;
+    uint8_t digest[SHA256_DIGEST_SIZE];
+    struct fingerprint fingerprint = {0};
+    sha256_init(&hash);
+    hash_piece(request->path, strlen(request->path) + 1, &hash);
+    json_dump_callback(request->body, hash_piece, &hash, JSON_COMPACT | JSON_SORT_KEYS);
+    sha256_digest(&hash, sizeof digest, digest);
+    base16_encode_update(fingerprint.text, sizeof digest, digest);
+    return fingerprint;
+}
+
+static bool is_claimed(struct idempotency *idempotency, const char *key)
+{
+    struct claim *claim;
+    LIST_FOREACH(claim, &idempotency->claims, link)
+        if (text_equal(claim->key, key))
+            return true;
+    return false;
+}
+
+static struct error *handle_once(const char *key, const struct endpoint *endpoint,
+                                 struct request *request)
+{
+    struct store *store = request->fleet->store;
+    struct fingerprint fingerprint = fingerprint_of(request);
+    AUTO_JSON json_t *earlier = NULL;
+    TRY(store_run(store, "DELETE FROM answers WHERE created_ms < ?1", "i",
+                  unix_now_ms() - MEMORY_MS));
+    TRY(store_row(store, &earlier, "SELECT * FROM answers WHERE owner = '' AND key = ?1", "s",
+                  key));
+    if (earlier && !text_equal(json_text_at(earlier, "fingerprint"), fingerprint.text))
+        return error_input("idempotency_conflict",
+                           "the Idempotency-Key \"%s\" was used for a different request", key);
+    if (earlier)
+        return respond_json(request, json_incref(json_object_get(earlier, "answer")));
+
+    TRY(route_handle(endpoint, request));
+    log_error(store_run(
+        store, "INSERT INTO answers (key, fingerprint, answer, created_ms) VALUES (?1, ?2, ?3, ?4)",
+        "ssji", key, fingerprint.text, request->answer, unix_now_ms()));
+    return NULL;
+}
+
+struct error *idempotency_handle(struct idempotency *idempotency, const char *key,
+                                 const struct endpoint *endpoint, struct request *request)
+{
+    if (!*key || strlen(key) > LIMIT_IDEMPOTENCY_KEY_BYTES)
+        return error_input("invalid_request", "an Idempotency-Key has 1 to %d bytes",
+                           LIMIT_IDEMPOTENCY_KEY_BYTES);
+    struct claim claim = {.key = key};
+    HOLD(&idempotency->lock);
+    while (is_claimed(idempotency, key))
+        pthread_cond_wait(&idempotency->finished, &idempotency->lock);
+    LIST_INSERT_HEAD(&idempotency->claims, &claim, link);
+    pthread_mutex_unlock(&idempotency->lock);
+
+    struct error *error = handle_once(key, endpoint, request);
+
+    pthread_mutex_lock(&idempotency->lock);
+    LIST_REMOVE(&claim, link);
+    pthread_cond_broadcast(&idempotency->finished);
+    return error;
+}

@@ -1,0 +1,22 @@
+/*
+ * A request that is repeated with the same Idempotency-Key gets the first one's answer, and waits
+ * for it if that is still at work. Successes are remembered for a day, also across restarts.
+ */
+#pragma once
+
+#include "api/daemon/request.h"
+
+struct idempotency {
+    pthread_mutex_t lock;
+    pthread_cond_t finished;
+    LIST_HEAD(, claim) claims; /* the keys of the requests at work */
+};
+
+#define IDEMPOTENCY_INITIALIZER                                                                    \
+    {                                                                                              \
+        PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER                                        \
+    }
+
+MUST_CHECK struct error *idempotency_handle(struct idempotency *idempotency, const char *key,
+                                            const struct endpoint *endpoint,
+                                            struct request *request);

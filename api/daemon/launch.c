@@ -1,0 +1,249 @@
+#include "api/daemon/launch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "api/assets.h"
+#include "api/daemon/agent_call.h"
+#include "api/daemon/bounds.h"
+#include "api/daemon/fleet.h"
+#include "api/daemon/images.h"
+#include "api/daemon/network.h"
+#include "api/daemon/vsock_bridge.h"
+#include "api/daemon/watcher.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#define CONSOLE_TAIL_LINES 30
+#define CONSOLE_TAIL_BYTES 4096
+#define ENTROPY_BYTES 64
+
+static void close_backends(struct hypervisor_backends *backends)
+{
+    fd_close(&backends->image);
+    fd_close(&backends->disk_top);
+    fd_close(&backends->tap);
+    for (size_t i = 0; i < backends->drive_count; i++)
+        fd_close(&backends->drives[i].fd);
+}
+
+static struct error *open_backends(struct vm *vm, struct hypervisor_backends *backends)
+{
+    TRY(images_open(vm->fleet->store, vm->spec.image_digest, &backends->image));
+    TRY(vm_create_top(vm, vm->head.text, &backends->disk_top));
+    TRY(network_open_tap(json_object_get(vm->attachments, "network"), &backends->tap));
+    for (size_t i = 0; i < MIN(json_array_size(vm->spec.drives), MACHINE_DRIVES_MAX); i++) {
+        const json_t *drive = json_array_get(vm->spec.drives, i);
+        backends->drives[i].fd = -1;
+        backends->drives[i].read_only = json_true_at(drive, "read_only");
+        backends->drive_count++;
+        TRY(spec_open_drive(drive, &backends->drives[i].fd));
+    }
+    return NULL;
+}
+
+static struct error *make_directory(struct vm *vm)
+{
+    int vms_fd = vm->fleet->store->vms_fd;
+    if (mkdirat(vms_fd, vm->id.text, 0700) < 0 ||
+        (vm->directory_fd = openat(vms_fd, vm->id.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return error_host(errno, "make the VM's directory");
+    return NULL;
+}
+
+static struct error *spawn_process(struct vm *vm)
+{
+    AUTO(hypervisor_free) struct hypervisor *hypervisor = NULL;
+    AUTO_FREE char *program = text_format("%s/" ASSET_HYPERVISOR, vm->fleet->settings.assets);
+    TRY(program ? hypervisor_spawn(program, vm->directory_fd, &hypervisor) : error_no_memory());
+    HOLD(&vm->lock);
+    if (vm->destroyed)
+        return error_input("shutting_down", "the daemon is shutting down");
+    vm->hypervisor = TAKE(hypervisor);
+    return NULL;
+}
+
+static struct error *open_operators_file(const char *path, const char *role, const char *code,
+                                         int *fd)
+{
+    struct stat status;
+    *fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (*fd < 0 || fstat(*fd, &status) < 0) {
+        AUTO(error_free) struct error *cause = error_host(errno, "open %s \"%s\"", role, path);
+        return error_input(code, "%s", cause->message);
+    }
+    if (!S_ISREG(status.st_mode))
+        return error_input(code, "the %s \"%s\" is not a regular file", role, path);
+    return NULL;
+}
+
+static struct error *boot(struct vm *vm, const json_t *request,
+                          const struct hypervisor_backends *backends)
+{
+    const struct fleet_settings *settings = &vm->fleet->settings;
+    const char *kernel = json_text_at(request, "kernel"), *initrd = json_text_at(request, "initrd");
+    const char *more = json_text_at(request, "cmdline");
+    AUTO_CLOSE int kernel_fd = -1, initrd_fd = -1, agent_fd = -1;
+    TRY(kernel ? open_operators_file(kernel, "kernel", "invalid_kernel", &kernel_fd)
+               : assets_open(settings->assets, ASSET_KERNEL, &kernel_fd));
+    if (initrd)
+        TRY(open_operators_file(initrd, "initrd", "invalid_initrd", &initrd_fd));
+    TRY(assets_open(settings->assets, ASSET_INITRAMFS, &agent_fd));
+
+    /* Each byte on the console is an exit, so our own kernel prints only what is wrong. */
+    AUTO_FREE char *cmdline =
+        text_format("rdinit=" AGENT_PATH "%s %s", kernel ? "" : " quiet", more ? more : "");
+    if (!cmdline)
+        return error_no_memory();
+    struct hypervisor_boot machine = {
+        .vcpus = (uint32_t)vm->spec.vcpus,
+        .memory_bytes = (uint64_t)vm->spec.memory_mib * MIB,
+        .disk_bytes = (uint64_t)vm->spec.disk_mib * MIB,
+        .cpu_model = settings->cpu_model,
+        .cmdline = cmdline,
+        .kernel = kernel_fd,
+        .initrds = {initrd ? initrd_fd : agent_fd, agent_fd},
+        .initrd_count = initrd ? 2 : 1,
+    };
+    TRY(spawn_process(vm));
+    vm->awaits_agent = true;
+    struct error *error = hypervisor_boot(vm->hypervisor, backends, &machine);
+    return kernel ? error_wrap(error, "boot \"%s\"", kernel) : error;
+}
+
+static struct error *restore(struct vm *vm, const struct hypervisor_backends *backends)
+{
+    __attribute__((cleanup(open_chain_close))) struct open_chain chain = {0};
+    TRY(layers_open(vm->fleet->store, vm->head.text, &chain));
+    TRY(spawn_process(vm));
+    return hypervisor_restore(vm->hypervisor, backends, chain.memory, chain.disk, chain.depth);
+}
+
+/* `*grow_to` is what the root file system is to grow to, or 0. */
+static struct error *load_machine(struct vm *vm, const json_t *request, uint64_t *grow_to)
+{
+    __attribute__((cleanup(close_backends))) struct hypervisor_backends backends = {-1, -1, -1};
+    TRY(open_backends(vm, &backends));
+    if (vm->head.text[0])
+        return error_wrap(restore(vm, &backends), "restore \"%s\"",
+                          json_text_at(request, "snapshot"));
+
+    uint64_t image_bytes, disk_bytes = (uint64_t)vm->spec.disk_mib * MIB;
+    TRY(file_size(backends.image, &image_bytes));
+    *grow_to = disk_bytes > align_up(image_bytes, MIB) ? disk_bytes : 0;
+    return boot(vm, request, &backends);
+}
+
+static struct error *await_agent(struct vm *vm, int64_t timeout_ms)
+{
+    uint64_t deadline_us = monotonic_us() + (uint64_t)timeout_ms * 1000;
+    HOLD(&vm->lock);
+    while (vm->awaits_agent && !vm->reason && !vm->destroyed)
+        if (!condition_wait_until(&vm->changed, &vm->lock, deadline_us))
+            return error_new(ERROR_GUEST, 0, "boot_timeout",
+                             "the guest was not ready within %lld ms (\"boot_timeout_ms\")",
+                             (long long)timeout_ms);
+    return vm->awaits_agent ? error_guest("the guest ended before it was ready") : NULL;
+}
+
+static void put_environment(struct channel *channel, const struct spec *spec)
+{
+    size_t index;
+    const char *name;
+    json_t *value;
+    json_array_foreach(json_object_get(spec->image_config, "env"), index, value)
+        channel_put_text(channel, TAG_VARIABLE, json_string_value(value));
+    json_object_foreach(spec->env, name, value)
+        agent_put_variable(channel, name, json_string_value(value));
+}
+
+static struct error *send_identity(struct vm *vm, uint64_t grow_to, int64_t timeout_ms)
+{
+    const json_t *network = json_object_get(vm->attachments, "network");
+    uint8_t entropy[ENTROPY_BYTES];
+    struct timespec now;
+    AUTO(agent_call_close) struct agent_call *call = NULL;
+    TRY(random_bytes(entropy, sizeof entropy));
+    TRY(agent_call_open(vm, MESSAGE_IDENTITY, -1, &call));
+    call->patience_ms = timeout_ms;
+    clock_gettime(CLOCK_REALTIME, &now);
+
+    struct channel *channel = &call->channel;
+    channel_put_bytes(channel, TAG_ENTROPY, (struct span){entropy, sizeof entropy});
+    channel_put_number(channel, TAG_TIME,
+                       (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
+    channel_put_text(channel, TAG_HOST_NAME, vm_title(vm));
+    channel_put_text(channel, TAG_USER, json_text_at(vm->spec.image_config, "user"));
+    channel_put_text(channel, TAG_PATH, json_text_at(vm->spec.image_config, "workdir"));
+    channel_put_text(channel, TAG_ADDRESS, json_text_at(network, "address"));
+    channel_put_text(channel, TAG_GATEWAY, json_text_at(network, "gateway"));
+    channel_put_number(channel, TAG_SIZE, grow_to);
+    put_environment(channel, &vm->spec);
+
+    struct message answer;
+    TRY(agent_call_expect(call, MESSAGE_IDENTITY, &answer));
+    return agent_call_finish(call);
+}
+
+/* Moves the console's last lines to the start of `text`, without carriage returns or escapes. */
+static void keep_tail(char *text, size_t length)
+{
+    size_t start = length;
+    for (size_t lines = 0; start && length - start < CONSOLE_TAIL_BYTES; start--)
+        if (text[start - 1] == '\n' && ++lines > CONSOLE_TAIL_LINES)
+            break;
+    char *end = text;
+    for (size_t i = start; i < length; i++)
+        if (text[i] == '\n' || text[i] == '\t' || (unsigned char)text[i] >= ' ')
+            *end++ = text[i];
+    while (end > text && end[-1] == '\n')
+        end--;
+    *end = '\0';
+}
+
+/* Takes an error, and makes of it one that shows what the guest had to say. */
+static struct error *with_console(struct vm *vm, struct error *cause)
+{
+    if (!cause || cause->kind != ERROR_GUEST)
+        return cause;
+    AUTO(error_free) struct error *owned = cause;
+    AUTO_FREE char *console = NULL;
+    size_t length = 0;
+    error_free(hypervisor_console(vm->hypervisor, &console, &length));
+    if (console)
+        keep_tail(console, length);
+
+    HOLD(&vm->lock);
+    if (vm->destroyed)
+        return error_input("shutting_down", "the daemon is shutting down");
+    AUTO_FREE char *summary = vm->reason
+                                  ? text_format("the guest ended before it was ready (%s%s%s)",
+                                                vm->reason, vm->detail[0] ? ": " : "", vm->detail)
+                                  : NULL;
+    bool spoke = console && *console;
+    return error_new(
+        ERROR_GUEST, 0, text_equal(owned->code, "boot_timeout") ? "boot_timeout" : "boot_failed",
+        "%s; %s%s", summary ? summary : owned->message,
+        spoke ? "its console ends with:\n" : "its console is empty", spoke ? console : "");
+}
+
+static struct error *run_until_ready(struct vm *vm, uint64_t grow_to, int64_t timeout_ms)
+{
+    TRY(hypervisor_resume(vm->hypervisor));
+    TRY(await_agent(vm, timeout_ms));
+    return send_identity(vm, grow_to, timeout_ms);
+}
+
+struct error *launch(struct vm *vm, const json_t *request)
+{
+    uint64_t grow_to = 0;
+    int64_t timeout_ms = json_integer_at(request, "boot_timeout_ms", DEFAULT_BOOT_TIMEOUT_MS);
+    TRY(vm_check_alive(vm));
+    TRY(make_directory(vm));
+    TRY(vsock_bridge_open(vm));
+    TRY(load_machine(vm, request, &grow_to));
+    TRY(watcher_start(vm));
+    return with_console(vm, run_until_ready(vm, grow_to, timeout_ms));
+}

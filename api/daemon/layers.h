@@ -1,0 +1,50 @@
+/*
+ * The layers in the store. Each is a memory file and a disk file under one id, and stays while a
+ * snapshot, a VM or a child layer needs it.
+ */
+#pragma once
+
+#include "api/daemon/spec.h"
+#include "api/daemon/store.h"
+#include "base/layer.h"
+
+/* A layer's id in hexadecimal. Empty for none. */
+struct layer_name {
+    char text[2 * sizeof(struct layer_id) + 1];
+};
+
+struct layer_name layer_name_of(struct layer_id id);
+struct layer_name layer_name_from_text(const char *text);
+
+struct layer_file {
+    char text[sizeof(struct layer_name) + sizeof ".memory"];
+};
+
+/* Its name in the layers directory. */
+struct layer_file layer_file_of(const char *name, enum layer_content content);
+
+/* The rows of `head` and its ancestors, the oldest first. None for the empty name. */
+MUST_CHECK struct error *layers_chain(struct store *store, const char *head, json_t **chain);
+
+/*
+ * Makes a chain fit to restore from, and with `durable` syncs it. `*bytes` is the size of the
+ * layers that were not sealed before.
+ */
+MUST_CHECK struct error *layers_seal(struct store *store, const char *head, const struct spec *spec,
+                                     bool durable, uint64_t *bytes);
+
+/* A chain's files, read-only. */
+struct open_chain {
+    int *memory, *disk;
+    size_t depth;
+};
+
+MUST_CHECK struct error *layers_open(struct store *store, const char *head,
+                                     struct open_chain *chain);
+void open_chain_close(struct open_chain *chain);
+
+/* Removes `head` unless it is needed, and then its ancestors in the same way. */
+void layers_release(struct store *store, const char *head);
+
+/* Removes every layer that is not needed, and every file that belongs to none. */
+MUST_CHECK struct error *layers_sweep(struct store *store);

@@ -1,0 +1,60 @@
+#include "api/daemon/names.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "api/daemon/bounds.h"
+#include "base/io.h"
+#include "base/text.h"
+
+#define DIGITS "0123456789abcdefghjkmnpqrstvwxyz"
+
+enum {
+    TIME_DIGITS = 11,
+    RANDOM_DIGITS = 5,
+};
+
+static char *write_digits(char *text, uint64_t number, size_t count)
+{
+    for (size_t i = count; i-- > 0; number /= 32)
+        text[i] = DIGITS[number % 32];
+    return text + count;
+}
+
+struct error *id_new(const char *prefix, struct id *id)
+{
+    uint32_t random;
+    struct timespec now;
+    TRY(random_bytes(&random, sizeof random));
+    clock_gettime(CLOCK_REALTIME, &now);
+    *id = id_from_text(prefix);
+    uint64_t now_us = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+    write_digits(write_digits(id->text + strlen(prefix), now_us, TIME_DIGITS), random,
+                 RANDOM_DIGITS);
+    return NULL;
+}
+
+struct id id_from_text(const char *text)
+{
+    struct id id = {0};
+    snprintf(id.text, sizeof id.text, "%s", text ? text : "");
+    return id;
+}
+
+static bool has_shape_of_id(const char *name, const char *prefix)
+{
+    const char *digits = text_after(name, prefix);
+    return digits && strlen(digits) == TIME_DIGITS + RANDOM_DIGITS &&
+           !digits[strspn(digits, DIGITS)];
+}
+
+bool name_is_valid(const char *name)
+{
+    if (!isalnum((unsigned char)name[0]) || strlen(name) > LIMIT_NAME_BYTES)
+        return false;
+    for (const char *character = name; *character; character++)
+        if (!isalnum((unsigned char)*character) && !strchr("_.-", *character))
+            return false;
+    return !has_shape_of_id(name, ID_PREFIX_VM) && !has_shape_of_id(name, ID_PREFIX_SNAPSHOT);
+}

@@ -1,0 +1,72 @@
+#include "api/daemon/network.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/if_tun.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+
+#include "base/text.h"
+
+static bool parse_host(const char *text, size_t length, uint32_t *host)
+{
+    char copy[INET_ADDRSTRLEN];
+    struct in_addr address;
+    if (snprintf(copy, sizeof copy, "%.*s", (int)length, text) >= (int)sizeof copy ||
+        inet_pton(AF_INET, copy, &address) != 1)
+        return false;
+    *host = ntohl(address.s_addr);
+    uint32_t first_byte = *host >> 24;
+    return first_byte != 0 && first_byte != IN_LOOPBACKNET && !IN_MULTICAST(*host) &&
+           *host != INADDR_BROADCAST;
+}
+
+struct error *network_check(const json_t *network)
+{
+    const char *address = json_text_at(network, "address");
+    const char *gateway = json_text_at(network, "gateway");
+    if (gateway && !address)
+        return error_input("missing_field", "\"network.gateway\" needs \"network.address\"");
+    if (!address)
+        return NULL;
+    if (!json_text_at(network, "tap"))
+        return error_input("missing_field", "\"network.address\" needs \"network.tap\"");
+
+    uint32_t own, router;
+    uint64_t prefix;
+    const char *slash = strchr(address, '/');
+    if (!slash || !parse_host(address, (size_t)(slash - address), &own) ||
+        !text_to_number(slash + 1, 10, &prefix) || prefix < 1 || prefix > 32)
+        return error_input("invalid_field",
+                           "\"network.address\" must be like \"192.0.2.2/24\", not \"%s\"",
+                           address);
+    if (gateway && (!parse_host(gateway, strlen(gateway), &router) || router == own ||
+                    (uint64_t)(router ^ own) >> (32 - prefix)))
+        return error_input("invalid_field",
+                           "\"network.gateway\" must be another address in %s, not \"%s\"", address,
+                           gateway);
+    return NULL;
+}
+
+struct error *network_open_tap(const json_t *network, int *fd)
+{
+    const char *name = json_text_at(network, "tap");
+    if (!name)
+        return NULL;
+    if (!if_nametoindex(name))
+        return error_input("invalid_tap", "no network device \"%s\": make it with `ip tuntap add`",
+                           name);
+    *fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+    if (*fd < 0)
+        return error_host(errno, "open /dev/net/tun");
+    struct ifreq request = {.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR};
+    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", name);
+    if (ioctl(*fd, TUNSETIFF, &request) == 0)
+        return NULL;
+    if (errno == EBUSY)
+        return error_input("tap_in_use", "the TAP device \"%s\" is in use", name);
+    return error_input("invalid_tap", "attach to \"%s\" as a TAP device with one queue: %s", name,
+                       strerror(errno));
+}

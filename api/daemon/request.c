@@ -1,0 +1,156 @@
+#include "api/daemon/request.h"
+
+#include <fcntl.h>
+#include <microhttpd.h>
+#include <string.h>
+
+#include "api/daemon/status.h"
+#include "api/daemon/upload.h"
+#include "base/log.h"
+
+#define STREAM_BLOCK_BYTES (4 * KIB) /* only clients of HTTP/1.0 are served through it */
+
+const char *request_header(const struct request *request, const char *name)
+{
+    return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+}
+
+struct error *request_read(struct request *request, struct span *piece)
+{
+    return upload_take(request->upload, piece);
+}
+
+static struct error *respond(struct request *request, struct MHD_Response *response,
+                             const char *header, const char *value)
+{
+    if (request->response)
+        MHD_destroy_response(request->response);
+    request->response = response;
+    if (!response || MHD_add_response_header(response, header, value) != MHD_YES)
+        return error_no_memory();
+    return NULL;
+}
+
+struct error *respond_json(struct request *request, json_t *value)
+{
+    json_decref(request->answer);
+    request->answer = value;
+    AUTO_BUFFER struct buffer text = {0};
+    json_append_line(&text, value);
+    struct MHD_Response *response =
+        text.failed ? NULL
+                    : MHD_create_response_from_buffer(text.size, text.data, MHD_RESPMEM_MUST_FREE);
+    if (response)
+        text.data = NULL;
+    return respond(request, response, MHD_HTTP_HEADER_CONTENT_TYPE, "application/json");
+}
+
+struct error *respond_bytes(struct request *request, const char *content_type, struct span bytes)
+{
+    return respond(
+        request,
+        MHD_create_response_from_buffer(bytes.size, (void *)bytes.data, MHD_RESPMEM_MUST_COPY),
+        MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
+}
+
+void respond_error(struct request *request, struct error *error)
+{
+    request->status = status_of_error(error);
+    log_error(respond_json(request, json_pack("{s:o}", "error", json_from_error(error))));
+    if (request->status == MHD_HTTP_INTERNAL_SERVER_ERROR)
+        log_error(error);
+    else
+        error_free(error);
+}
+
+struct stream {
+    struct source source;
+    struct buffer output;
+    size_t sent;
+    bool done, failed;
+};
+
+static ssize_t read_stream(void *argument, uint64_t position, char *room, size_t size)
+{
+    struct stream *stream = argument;
+    while (stream->sent == stream->output.size) {
+        if (stream->failed)
+            return MHD_CONTENT_READER_END_WITH_ERROR;
+        if (stream->done)
+            return MHD_CONTENT_READER_END_OF_STREAM;
+        stream->sent = stream->output.size = 0;
+        AUTO(error_free)
+        struct error *error =
+            stream->source.produce(stream->source.context, &stream->output, &stream->done);
+        stream->failed = error || stream->output.failed;
+    }
+    size = MIN(size, stream->output.size - stream->sent);
+    memcpy(room, stream->output.data + stream->sent, size);
+    stream->sent += size;
+    return (ssize_t)size;
+}
+
+static void close_stream(void *argument)
+{
+    struct stream *stream = argument;
+    stream->source.close(stream->source.context);
+    buffer_release(&stream->output);
+    free(stream);
+}
+
+struct error *respond_stream(struct request *request, const char *content_type,
+                             struct source source)
+{
+    struct stream *stream = calloc(1, sizeof *stream);
+    if (!stream) {
+        source.close(source.context);
+        return error_no_memory();
+    }
+    stream->source = source;
+    struct MHD_Response *response = MHD_create_response_from_callback(
+        MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_stream, stream, close_stream);
+    if (!response)
+        close_stream(stream);
+    return respond(request, response, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
+}
+
+static void close_tunnel(struct tunnel *tunnel)
+{
+    if (tunnel->close)
+        tunnel->close(tunnel->context);
+    *tunnel = (struct tunnel){0};
+}
+
+/* Runs in the connection's own thread, which has nothing else left to do. */
+static void run_tunnel(void *argument, struct MHD_Connection *connection, void *request_state,
+                       const char *early, size_t early_size, MHD_socket fd,
+                       struct MHD_UpgradeResponseHandle *handle)
+{
+    struct tunnel *tunnel = argument;
+    fcntl(fd, F_SETFL, 0);
+    tunnel->run(tunnel->context, fd, (struct span){(const uint8_t *)early, early_size});
+    close_tunnel(tunnel);
+    MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
+}
+
+struct error *respond_tunnel(struct request *request, struct tunnel tunnel)
+{
+    request->tunnel = tunnel;
+    request->status = MHD_HTTP_SWITCHING_PROTOCOLS;
+    return respond(request, MHD_create_response_for_upgrade(run_tunnel, &request->tunnel),
+                   MHD_HTTP_HEADER_UPGRADE, "tcp");
+}
+
+void request_release(struct request *request)
+{
+    close_tunnel(&request->tunnel);
+    if (request->response)
+        MHD_destroy_response(request->response);
+    for (size_t i = 0; i < REQUEST_PARAMETERS_MAX; i++)
+        free(request->parameters[i]);
+    free(request->path);
+    json_decref(request->query);
+    json_decref(request->body);
+    json_decref(request->answer);
+    vm_release(request->vm);
+}

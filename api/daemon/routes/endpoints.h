@@ -1,0 +1,34 @@
+/* The endpoints, each under the name of the file that defines it. */
+#pragma once
+
+#include "api/daemon/bounds.h"
+#include "api/daemon/request.h"
+
+/* host.c */
+extern const struct endpoint endpoint_info, endpoint_specification;
+
+/* vms.c */
+extern const struct endpoint endpoint_create_vm, endpoint_list_vms, endpoint_get_vm,
+    endpoint_change_vm, endpoint_destroy_vm, endpoint_pause, endpoint_resume, endpoint_console;
+
+/* exec.c */
+extern const struct endpoint endpoint_exec, endpoint_start_process;
+
+/* processes.c */
+extern const struct endpoint endpoint_list_processes, endpoint_get_process, endpoint_delete_process,
+    endpoint_process_output, endpoint_process_stdin, endpoint_signal_process,
+    endpoint_resize_process;
+
+/* tunnels.c */
+extern const struct endpoint endpoint_attach, endpoint_connect_port;
+
+/* files.c */
+extern const struct endpoint endpoint_write_file, endpoint_read_file, endpoint_delete_file,
+    endpoint_stat, endpoint_list_directory;
+
+/* archive.c */
+extern const struct endpoint endpoint_write_archive, endpoint_read_archive;
+
+/* snapshots.c */
+extern const struct endpoint endpoint_take_snapshot, endpoint_list_snapshots, endpoint_get_snapshot,
+    endpoint_delete_snapshot;

@@ -1,0 +1,73 @@
+#include <sys/utsname.h>
+
+#include "api/daemon/routes/endpoints.h"
+#include "base/text.h"
+#include "rootfs/protocol/protocol.h"
+
+/* The text of api/openapi.yaml. */
+extern const unsigned char specification[];
+
+static struct error *add_limits(const struct fleet_settings *settings, json_t *object)
+{
+    const struct {
+        const char *name;
+        uint64_t value;
+    } limits[] = {
+        {"vms", settings->max_vms},
+        {"total_memory_mib", settings->max_memory_mib},
+        {"vcpus", MACHINE_VCPUS_MAX},
+        {"min_memory_mib", MACHINE_MEMORY_MIN / MIB},
+        {"memory_mib", MACHINE_MEMORY_MAX / MIB},
+        {"disk_mib", MACHINE_DISK_MAX / MIB},
+        {"drives", MACHINE_DRIVES_MAX},
+        {"console_bytes", MACHINE_CONSOLE_BYTES},
+        {"connections_per_vm", MACHINE_CONNECTIONS_MAX},
+        {"snapshot_depth", LAYER_CHAIN_MAX},
+        {"http_connections", LIMIT_HTTP_CONNECTIONS},
+        {"body_bytes", LIMIT_BODY_BYTES},
+        {"command_body_bytes", LIMIT_COMMAND_BODY_BYTES},
+        {"name_bytes", LIMIT_NAME_BYTES},
+        {"path_bytes", LIMIT_PATH_BYTES},
+        {"env_bytes", LIMIT_ENV_BYTES},
+        {"label_bytes", LIMIT_LABEL_BYTES},
+        {"map_entries", LIMIT_MAP_ENTRIES},
+        {"page_items", LIMIT_PAGE_ITEMS},
+        {"ttl_s", LIMIT_TTL_S},
+        {"argv_bytes", LIMIT_ARGV_BYTES},
+        {"argument_bytes", LIMIT_ARGUMENT_BYTES},
+        {"stdin_bytes", LIMIT_STDIN_BYTES},
+        {"output_bytes", LIMIT_OUTPUT_BYTES},
+        {"processes_per_vm", AGENT_PROCESSES_MAX},
+        {"process_log_bytes", AGENT_LOG_BYTES},
+        {"finished_processes", AGENT_FINISHED_MAX},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(limits); i++)
+        TRY(json_put(object, limits[i].name,
+                     limits[i].value ? json_integer((json_int_t)limits[i].value) : json_null()));
+    return NULL;
+}
+
+static struct error *show_info(struct request *request)
+{
+    const struct fleet_settings *settings = &request->fleet->settings;
+    const char *accelerator = getenv("CLOCHE_ACCELERATOR");
+    struct utsname host;
+    uname(&host);
+    AUTO_JSON json_t *limits = json_object();
+    TRY(add_limits(settings, limits));
+    return respond_json(
+        request, json_pack("{s:s, s:s, s:s, s:s, s:O}", "version", CLOCHE_VERSION, "arch",
+                           host.machine, "accelerator",
+                           accelerator && text_equal(accelerator, "emulated") ? "emulated" : "kvm",
+                           "cpu", settings->cpu_model, "limits", limits));
+}
+
+const struct endpoint endpoint_info = {show_info};
+
+static struct error *show_specification(struct request *request)
+{
+    return respond_bytes(request, "application/yaml",
+                         (struct span){specification, strlen((const char *)specification)});
+}
+
+const struct endpoint endpoint_specification = {show_specification};

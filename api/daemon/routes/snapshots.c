@@ -1,0 +1,57 @@
+#include "api/daemon/snapshots.h"
+#include "api/daemon/routes/endpoints.h"
+#include "api/daemon/routes/page.h"
+
+static struct error *respond_snapshot(struct request *request, const json_t *snapshot)
+{
+    json_t *description = NULL;
+    TRY(snapshots_describe(snapshot, &description));
+    return respond_json(request, description);
+}
+
+static const struct field take_fields[] = {
+    {"name", FIELD_NAME},
+    {"labels", FIELD_MAP, 0, LIMIT_LABEL_BYTES},
+    {"durable", FIELD_BOOLEAN},
+    {0},
+};
+
+static struct error *take_snapshot(struct request *request)
+{
+    AUTO_JSON json_t *snapshot = NULL;
+    TRY(error_wrap(snapshots_take(request->vm, request->body, &snapshot), "take a snapshot"));
+    return respond_snapshot(request, snapshot);
+}
+
+const struct endpoint endpoint_take_snapshot = {take_snapshot, .body = take_fields,
+                                                .creates = true};
+
+static struct error *next_snapshot(struct request *request, const char *after, json_t **item)
+{
+    AUTO_JSON json_t *snapshot = NULL;
+    TRY(snapshots_next(request->fleet->store, after, &snapshot));
+    return snapshot ? snapshots_describe(snapshot, item) : NULL;
+}
+
+static struct error *list_snapshots(struct request *request)
+{
+    return respond_page(request, "snapshots", "id", next_snapshot);
+}
+
+const struct endpoint endpoint_list_snapshots = {list_snapshots, .query = page_query};
+
+static struct error *show_snapshot(struct request *request)
+{
+    AUTO_JSON json_t *snapshot = NULL;
+    TRY(snapshots_find(request->fleet->store, request->parameters[0], &snapshot));
+    return respond_snapshot(request, snapshot);
+}
+
+const struct endpoint endpoint_get_snapshot = {show_snapshot};
+
+static struct error *delete_snapshot(struct request *request)
+{
+    return snapshots_delete(request->fleet->store, request->parameters[0]);
+}
+
+const struct endpoint endpoint_delete_snapshot = {delete_snapshot};

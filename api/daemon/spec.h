@@ -1,0 +1,32 @@
+/* What a VM is made of. Its snapshots record this, and the VMs made from them inherit it. */
+#pragma once
+
+#include "api/json.h"
+
+/* A view of `record`, which is how it is stored. Never changed. */
+struct spec {
+    json_t *record;
+    const char *image, *image_digest;
+    json_t *image_config;
+    json_t *env;
+    json_t *drives; /* [{"path", "read_only", "version"}] */
+    json_int_t vcpus, memory_mib, disk_mib;
+};
+
+/* Adds a reference to `record`. */
+MUST_CHECK struct error *spec_read(json_t *record, struct spec *spec);
+void spec_release(struct spec *spec);
+
+/* The record for a request to create a VM from an image. */
+MUST_CHECK struct error *spec_from_image(const json_t *request, const json_t *image,
+                                         uint64_t image_bytes, json_t **record);
+
+/* The record for a request to create a VM from a snapshot whose record is `inherited`. */
+MUST_CHECK struct error *spec_from_snapshot(const json_t *request, const json_t *inherited,
+                                            json_t **record);
+
+/* Adds the public part to the description of a VM or a snapshot. */
+MUST_CHECK struct error *spec_describe(const json_t *record, json_t *description);
+
+/* Opens one of `drives`. A read-only one must be as it was when the first VM got it. */
+MUST_CHECK struct error *spec_open_drive(const json_t *drive, int *fd);

@@ -1,0 +1,208 @@
+#include "api/daemon/vm.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+
+#include "api/daemon/bounds.h"
+#include "api/daemon/fleet.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+static const char *const state_names[] = {
+    [VM_STARTING] = "starting", [VM_RUNNING] = "running", [VM_PAUSED] = "paused",
+    [VM_STOPPED] = "stopped",   [VM_FAILED] = "failed",
+};
+
+struct error *vm_new(struct fleet *fleet, const json_t *row, struct vm **vm)
+{
+    const char *name = json_text_at(row, "name");
+    AUTO(vm_release) struct vm *new = malloc(sizeof *new);
+    if (!new)
+        return error_no_memory();
+    *new = (struct vm){
+        .references = 1,
+        .fleet = fleet,
+        .id = id_from_text(json_text_at(row, "id")),
+        .name = name ? strdup(name) : NULL,
+        .created_ms = json_integer_at(row, "created_ms", 0),
+        .attachments = json_incref(json_object_get(row, "attachments")),
+        .directory_fd = -1,
+        .vsock_listener = -1,
+        .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .turn = PTHREAD_MUTEX_INITIALIZER,
+        .head = layer_name_from_text(json_text_at(row, "head")),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+        .snapshot = id_from_text(json_text_at(row, "snapshot")),
+        .labels = json_incref(json_object_get(row, "labels")),
+        .expires_ms = json_integer_at(row, "expires_ms", 0),
+    };
+    if (new->wake_fd < 0 || (name && !new->name))
+        return error_host(errno, "set up a VM");
+    new->saved = new->head;
+    TRY(spec_read(json_object_get(row, "spec"), &new->spec));
+
+    /* The guest may know ids from before a restore or an adoption: a random epoch avoids them. */
+    uint32_t epoch;
+    TRY(random_bytes(&epoch, sizeof epoch));
+    new->next_call_id = (uint64_t)epoch << 32 | 1;
+    *vm = TAKE(new);
+    return NULL;
+}
+
+struct vm *vm_retain(struct vm *vm)
+{
+    vm->references++;
+    return vm;
+}
+
+void vm_release(struct vm *vm)
+{
+    if (!vm || --vm->references)
+        return;
+    while (vm->idle_count)
+        close(vm->idle_channels[--vm->idle_count]);
+    if (vm->hypervisor)
+        hypervisor_free(vm->hypervisor);
+    fd_close(&vm->directory_fd);
+    fd_close(&vm->vsock_listener);
+    fd_close(&vm->wake_fd);
+    spec_release(&vm->spec);
+    json_decref(vm->attachments);
+    json_decref(vm->labels);
+    free(vm->name);
+    free(vm);
+}
+
+const char *vm_title(const struct vm *vm)
+{
+    return vm->name ? vm->name : vm->id.text;
+}
+
+static const char *unless_empty(const char *text)
+{
+    return *text ? text : NULL;
+}
+
+struct error *vm_describe(struct vm *vm, json_t **description)
+{
+    HOLD(&vm->lock);
+    AUTO_JSON json_t *new =
+        json_pack("{s:s, s:s?, s:s, s:s?, s:o, s:o, s:s?, s:O, s:o, s:o}", "id", vm->id.text,
+                  "name", vm->name, "state", state_names[vm->state], "reason", vm->reason, "detail",
+                  json_from_text(unless_empty(vm->detail)), "pid",
+                  vm->reason ? json_null() : json_integer(hypervisor_pid(vm->hypervisor)),
+                  "snapshot", unless_empty(vm->snapshot.text), "labels", vm->labels, "created_at",
+                  json_from_time(vm->created_ms), "expires_at",
+                  vm->expires_ms ? json_from_time(vm->expires_ms) : json_null());
+    if (!new || json_object_update(new, vm->attachments) < 0)
+        return error_no_memory();
+    TRY(spec_describe(vm->spec.record, new));
+    *description = TAKE(new);
+    return NULL;
+}
+
+struct error *vm_check_alive(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    if (vm->destroyed)
+        return error_input("vm_not_found", "the VM \"%s\" was destroyed", vm_title(vm));
+    if (vm->state == VM_STOPPED)
+        return error_input("vm_not_running", "the VM \"%s\" has stopped (%s)", vm_title(vm),
+                           vm->reason);
+    if (vm->state == VM_FAILED)
+        return error_new(ERROR_GUEST, 0, "vm_died", "the VM \"%s\" has failed (%s)", vm_title(vm),
+                         vm->reason);
+    return NULL;
+}
+
+struct error *vm_set_paused(struct vm *vm, bool paused)
+{
+    HOLD(&vm->turn);
+    TRY(vm_check_alive(vm));
+    TRY(paused ? hypervisor_pause(vm->hypervisor) : hypervisor_resume(vm->hypervisor));
+    HOLD(&vm->lock);
+    vm->pause_count++;
+    if (!vm->reason)
+        vm->state = paused ? VM_PAUSED : VM_RUNNING;
+    return NULL;
+}
+
+static struct error *merge_labels(json_t *labels, json_t *changes)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(changes, key, value) {
+        if (json_is_null(value))
+            json_object_del(labels, key);
+        else
+            TRY(json_put(labels, key, json_incref(value)));
+    }
+    size_t size = 0;
+    json_object_foreach(labels, key, value)
+        size += strlen(key) + json_string_length(value) + 2;
+    if (size > LIMIT_LABEL_BYTES || json_object_size(labels) > LIMIT_MAP_ENTRIES)
+        return error_input("too_large",
+                           "the labels would pass their limit of %d entries and %d bytes",
+                           LIMIT_MAP_ENTRIES, (int)LIMIT_LABEL_BYTES);
+    return NULL;
+}
+
+struct error *vm_change(struct vm *vm, const json_t *changes)
+{
+    /* The store's lock makes changes take turns, with no wait for a snapshot in progress. */
+    HOLD(&vm->fleet->store->lock);
+    const json_t *ttl_s = json_object_get(changes, "ttl_s");
+    int64_t expires_ms = vm->expires_ms;
+    if (ttl_s)
+        expires_ms = json_is_null(ttl_s) ? 0 : unix_now_ms() + json_integer_value(ttl_s) * 1000;
+    AUTO_JSON json_t *labels = json_deep_copy(vm->labels);
+    TRY(labels ? merge_labels(labels, json_object_get(changes, "labels")) : error_no_memory());
+    TRY(store_run(vm->fleet->store, "UPDATE vms SET labels = ?2, expires_ms = ?3 WHERE id = ?1",
+                  "sji", vm->id.text, labels, expires_ms));
+
+    HOLD(&vm->lock);
+    if (vm->destroyed)
+        return error_input("vm_not_found", "the VM \"%s\" was destroyed", vm_title(vm));
+    json_decref(vm->labels);
+    vm->labels = TAKE(labels);
+    vm->expires_ms = expires_ms;
+    eventfd_write(vm->wake_fd, 1);
+    return NULL;
+}
+
+struct layer_file vm_top_file(const char *head)
+{
+    struct layer_file file;
+    snprintf(file.text, sizeof file.text, "on-%s",
+             *head ? layer_name_from_text(head).text : "image");
+    return file;
+}
+
+struct error *vm_create_top(struct vm *vm, const char *head, int *fd)
+{
+    *fd = openat(vm->directory_fd, vm_top_file(head).text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
+                 0600);
+    return *fd < 0 ? error_host(errno, "create a file for the VM's disk") : NULL;
+}
+
+struct error *vm_advance_head(struct vm *vm)
+{
+    struct store *store = vm->fleet->store;
+    struct layer_name layer = vm->saved;
+    if (text_equal(vm->head.text, layer.text))
+        return NULL;
+    if (renameat(vm->directory_fd, vm_top_file(vm->head.text).text, store->layers_fd,
+                 layer_file_of(layer.text, LAYER_DISK).text) < 0 &&
+        errno != ENOENT)
+        return error_host(errno, "move the VM's disk layer");
+    HOLD(&store->lock);
+    TRY(store_run(store, "INSERT OR IGNORE INTO layers (id, parent) VALUES (?1, ?2)", "ss",
+                  layer.text, unless_empty(vm->head.text)));
+    TRY(store_run(store, "UPDATE vms SET head = ?2 WHERE id = ?1", "ss", vm->id.text, layer.text));
+    vm->head = layer;
+    return NULL;
+}

@@ -1,0 +1,125 @@
+#include "api/daemon/watcher.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include "api/daemon/fleet.h"
+#include "api/daemon/vsock_bridge.h"
+#include "base/thread.h"
+#include "rootfs/protocol/protocol.h"
+
+static const struct ending {
+    enum vm_state state;
+    const char *reason;
+} process_died = {VM_FAILED, "process_died"},
+  endings[] = {
+      [MACHINE_NOT_STOPPED] = {VM_FAILED, "hypervisor_error"},
+      [MACHINE_POWER_OFF] = {VM_STOPPED, "power_off"},
+      [MACHINE_REBOOT] = {VM_STOPPED, "reboot"},
+      [MACHINE_PANIC] = {VM_FAILED, "panic"},
+      [MACHINE_TRIPLE_FAULT] = {VM_FAILED, "triple_fault"},
+      [MACHINE_HYPERVISOR_ERROR] = {VM_FAILED, "hypervisor_error"},
+};
+
+/* The process goes first, so that whoever sees the new state finds it gone. */
+static void record_end(struct vm *vm, const struct hypervisor_event *event)
+{
+    const struct ending *ending = &process_died;
+    if (event->type == HYPERVISOR_STOPPED && event->stop < ARRAY_SIZE(endings))
+        ending = &endings[event->stop];
+    hypervisor_kill(vm->hypervisor);
+
+    HOLD(&vm->lock);
+    vm->state = ending->state;
+    vm->reason = ending->reason;
+    snprintf(vm->detail, sizeof vm->detail, "%s", event->detail);
+    while (vm->idle_count)
+        close(vm->idle_channels[--vm->idle_count]);
+    pthread_cond_broadcast(&vm->changed);
+}
+
+/* The guest's end of a new channel, if this is the agent saying that it is ready. Otherwise -1. */
+static int greet_agent(struct vm *vm)
+{
+    int pair[2];
+    HOLD(&vm->lock);
+    if (!vm->awaits_agent || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return -1;
+    vm->awaits_agent = false;
+    vm->idle_channels[vm->idle_count++] = pair[0];
+    pthread_cond_broadcast(&vm->changed);
+    return pair[1];
+}
+
+/* False once the process is gone. */
+static bool handle_event(struct vm *vm)
+{
+    struct hypervisor_event event = {0};
+    hypervisor_next_event(vm->hypervisor, &event);
+    if (event.type == HYPERVISOR_STOPPED || event.type == HYPERVISOR_DIED) {
+        record_end(vm, &event);
+        return false;
+    }
+    if (event.type == HYPERVISOR_CONNECTION) {
+        AUTO_CLOSE int fd = event.host_port == AGENT_PORT ? greet_agent(vm)
+                                                          : vsock_bridge_dial(vm, event.host_port);
+        hypervisor_answer(vm->hypervisor, &event, fd);
+    }
+    return true;
+}
+
+/* The timeout for the next wait: 0 once the VM is to go, and -1 if it never expires. */
+static int time_left_ms(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    if (vm->destroyed)
+        return 0;
+    if (!vm->expires_ms || !vm->visible)
+        return -1;
+    return (int)MIN(MAX(vm->expires_ms - unix_now_ms(), 0), INT_MAX);
+}
+
+static void *watch(void *argument)
+{
+    AUTO(vm_release) struct vm *vm = argument;
+    struct pollfd fds[] = {
+        {hypervisor_event_fd(vm->hypervisor), POLLIN, 0},
+        {vm->vsock_listener, POLLIN, 0},
+        {vm->wake_fd, POLLIN, 0},
+    };
+    for (int timeout; (timeout = time_left_ms(vm)) != 0;) {
+        if (poll(fds, ARRAY_SIZE(fds), timeout) <= 0)
+            continue;
+        if (fds[0].revents && !handle_event(vm))
+            fds[0].fd = -1;
+        if (fds[1].revents)
+            vsock_bridge_accept(vm);
+        if (fds[2].revents)
+            eventfd_read(vm->wake_fd, &(eventfd_t){0});
+    }
+    fleet_destroy(vm);
+    return NULL;
+}
+
+struct error *watcher_start(struct vm *vm)
+{
+    struct error *error = thread_start(&vm->watcher, watch, vm_retain(vm));
+    if (error)
+        vm->references--;
+    vm->watched = !error;
+    return error;
+}
+
+void watcher_stop(struct vm *vm)
+{
+    if (!vm->watched)
+        return;
+    vm->watched = false;
+    eventfd_write(vm->wake_fd, 1);
+    if (pthread_equal(vm->watcher, pthread_self()))
+        pthread_detach(vm->watcher);
+    else
+        pthread_join(vm->watcher, NULL);
+}

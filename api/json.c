@@ -1,0 +1,167 @@
+#include "api/json.h"
+
+#include <nettle/base64.h>
+#include <string.h>
+#include <time.h>
+
+#define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
+
+const char *json_text_at(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+int64_t json_integer_at(const json_t *object, const char *key, int64_t fallback)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_integer(value) ? json_integer_value(value) : fallback;
+}
+
+bool json_true_at(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+struct error *json_put(json_t *object, const char *key, json_t *value)
+{
+    return json_object_set_new(object, key, value) < 0 ? error_no_memory() : NULL;
+}
+
+static int append_piece(const char *piece, size_t size, void *buffer)
+{
+    buffer_append(buffer, piece, size);
+    return 0;
+}
+
+void json_append_line(struct buffer *buffer, const json_t *value)
+{
+    if (json_dump_callback(value, append_piece, buffer, JSON_COMPACT) < 0)
+        buffer->failed = true;
+    buffer_append_text(buffer, "\n");
+}
+
+/*
+ * How many bytes of the character at the start of `bytes` are well formed, and how many it needs
+ * (table 3-7 of the Unicode Standard). A byte that starts no character is 1 of 0.
+ */
+static size_t scan_character(struct span bytes, size_t *needed)
+{
+    uint8_t lead = bytes.data[0];
+    *needed = lead < 0x80   ? 1
+              : lead < 0xc2 ? 0
+              : lead < 0xe0 ? 2
+              : lead < 0xf0 ? 3
+              : lead < 0xf5 ? 4
+                            : 0;
+    uint8_t low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    uint8_t high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    size_t count = 1;
+    while (count < MIN(*needed, bytes.size) && bytes.data[count] >= low &&
+           bytes.data[count] <= high) {
+        count++;
+        low = 0x80;
+        high = 0xbf;
+    }
+    return count;
+}
+
+size_t utf8_whole_size(struct span bytes)
+{
+    for (size_t tail = 1; tail <= MIN(bytes.size, 3); tail++) {
+        size_t needed;
+        struct span end = {bytes.data + bytes.size - tail, tail};
+        if (scan_character(end, &needed) == tail && needed > tail)
+            return bytes.size - tail;
+    }
+    return bytes.size;
+}
+
+static size_t valid_prefix_size(struct span bytes)
+{
+    struct span rest = bytes;
+    for (size_t needed = 1; rest.size; span_advance(&rest, needed)) {
+        needed = 1;
+        if (rest.data[0] >= 0x80 && scan_character(rest, &needed) != needed)
+            break;
+    }
+    return bytes.size - rest.size;
+}
+
+static json_t *string_of(struct span text)
+{
+    return json_stringn_nocheck(text.size ? (const char *)text.data : "", text.size);
+}
+
+static json_t *repaired_string(struct span bytes)
+{
+    AUTO_BUFFER struct buffer text = {0};
+    while (bytes.size) {
+        size_t needed, valid = valid_prefix_size(bytes);
+        if (valid == bytes.size && !text.size && !text.failed)
+            return string_of(bytes);
+        buffer_append(&text, bytes.data, valid);
+        span_advance(&bytes, valid);
+        if (bytes.size) {
+            buffer_append_text(&text, REPLACEMENT_CHARACTER);
+            span_advance(&bytes, scan_character(bytes, &needed));
+        }
+    }
+    return text.failed ? NULL : string_of(buffer_span(&text));
+}
+
+json_t *json_from_bytes(struct span bytes, enum encoding encoding)
+{
+    if (encoding == ENCODING_UTF8 || !bytes.size)
+        return repaired_string(bytes);
+    size_t size = BASE64_ENCODE_RAW_LENGTH(bytes.size);
+    AUTO_FREE char *text = malloc(size);
+    if (!text)
+        return NULL;
+    base64_encode_raw(text, bytes.size, bytes.data);
+    return json_stringn_nocheck(text, size);
+}
+
+json_t *json_from_text(const char *text)
+{
+    return text ? repaired_string((struct span){(const uint8_t *)text, strlen(text)}) : json_null();
+}
+
+struct error *json_to_bytes(const json_t *string, enum encoding encoding, struct buffer *storage,
+                            struct span *bytes)
+{
+    const char *text = json_string_value(string);
+    size_t length = json_string_length(string);
+    *bytes = (struct span){(const uint8_t *)text, length};
+    if (encoding == ENCODING_UTF8 || !length)
+        return NULL;
+
+    size_t size = BASE64_DECODE_LENGTH(length);
+    uint8_t *decoded = buffer_reserve(storage, size);
+    if (!decoded)
+        return error_no_memory();
+    struct base64_decode_ctx decoder;
+    base64_decode_init(&decoder);
+    if (!base64_decode_update(&decoder, &size, decoded, length, text) ||
+        !base64_decode_final(&decoder))
+        return error_input("invalid_field", "not valid base64");
+    *bytes = (struct span){decoded, size};
+    return NULL;
+}
+
+json_t *json_from_time(int64_t unix_ms)
+{
+    int milliseconds = (int)((unix_ms % 1000 + 1000) % 1000);
+    time_t seconds = (unix_ms - milliseconds) / 1000;
+    struct tm parts;
+    char text[64];
+    if (!gmtime_r(&seconds, &parts) || !strftime(text, sizeof text, "%FT%T", &parts))
+        return json_null();
+    return json_sprintf("%s.%03dZ", text, milliseconds);
+}
+
+int64_t unix_now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}

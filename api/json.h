@@ -1,0 +1,42 @@
+/* JSON values, and how bytes and times are written in them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#define AUTO_JSON __attribute__((cleanup(json_decrefp)))
+
+/* A member of an object. An absent one, and any of a NULL object, is NULL, the fallback or false.
+ */
+const char *json_text_at(const json_t *object, const char *key);
+int64_t json_integer_at(const json_t *object, const char *key, int64_t fallback);
+bool json_true_at(const json_t *object, const char *key);
+
+/* Sets a member, and takes `value`, which is NULL if making it ran out of memory. */
+MUST_CHECK struct error *json_put(json_t *object, const char *key, json_t *value);
+
+/* Appends compact JSON and a newline. */
+void json_append_line(struct buffer *buffer, const json_t *value);
+
+enum encoding {
+    ENCODING_UTF8, /* what is not UTF-8 becomes U+FFFD */
+    ENCODING_BASE64,
+};
+
+json_t *json_from_bytes(struct span bytes, enum encoding encoding);
+
+/* A string from text of unknown quality, or null from NULL. */
+json_t *json_from_text(const char *text);
+
+/* The bytes that a string stands for. They may point into `string` or into `storage`. */
+MUST_CHECK struct error *json_to_bytes(const json_t *string, enum encoding encoding,
+                                       struct buffer *storage, struct span *bytes);
+
+/* The size of `bytes` without a character that is cut off at their end. */
+size_t utf8_whole_size(struct span bytes);
+
+/* As in RFC 3339, in UTC, with milliseconds. */
+json_t *json_from_time(int64_t unix_ms);
+int64_t unix_now_ms(void);

@@ -1,0 +1,11 @@
+# What the daemon and the CLI share.
+api_needs = [base, dependency('jansson'), dependency('nettle')]
+api = declare_dependency(
+  dependencies: api_needs,
+  link_with: static_library('api', 'assets.c', 'json.c', 'unix_socket.c', dependencies: api_needs))
+
+specification = files('openapi.yaml')
+
+subdir('emulated')
+subdir('daemon')
+subdir('cli')
