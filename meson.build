@@ -32,6 +32,10 @@ top = include_directories('.')
 subdir('base')
 subdir('devices')
 subdir('vmm')
-subdir('api/emulated')
+subdir('rootfs')
+subdir('api')
+
+# Here, so that the program lies at the top of the build directory, above its assets.
+executable('cloche', 'api/cli/main.c', dependencies: cli)
 
 subdir('tests/unit')

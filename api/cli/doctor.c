@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 
 #include "api/assets.h"
+#include "api/cli/verbs.h"
 #include "api/emulated/emulated.h"
 #include "base/loop.h"
 
@@ -171,8 +172,6 @@ static void check_assets(struct checkup *checkup)
     if (complete)
         report(checkup, VERDICT_OK, "assets", NULL, "complete in %s", checkup->assets);
 }
-
-int cli_doctor(int argc, char **argv);
 
 int cli_doctor(int argc, char **argv)
 {

@@ -1,0 +1,310 @@
+#include "api/cli/client.h"
+
+#include <curl/curl.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "api/unix_socket.h"
+#include "base/io.h"
+#include "base/text.h"
+
+#define TRANSFER_BUFFER_BYTES (256L * 1024)
+#define HEAD_BYTES_MAX (16 * KIB)
+
+struct client {
+    char *socket_path;
+    CURLM *connections;
+    int interrupt_fd;
+    int socket_fd; /* the socket's file, once a request has needed it */
+    char short_path[32];
+};
+
+/* A transfer in progress. */
+struct progress {
+    const struct transfer *transfer;
+    struct client *client;
+    CURL *handle;
+    struct buffer answer;
+    struct error *error; /* of a callback */
+};
+
+DEFINE_AUTO(CURL *, curl_easy_cleanup)
+DEFINE_AUTO(struct curl_slist *, curl_slist_free_all)
+
+struct error *client_new(const char *socket_path, struct client **client)
+{
+    AUTO(client_free) struct client *new = calloc(1, sizeof *new);
+    if (!new)
+        return error_no_memory();
+    *new = (struct client){strdup(socket_path), curl_multi_init(), -1, -1};
+    if (!new->socket_path || !new->connections)
+        return error_no_memory();
+    *client = TAKE(new);
+    return NULL;
+}
+
+void client_free(struct client *client)
+{
+    if (!client)
+        return;
+    curl_multi_cleanup(client->connections);
+    fd_close(&client->socket_fd);
+    free(client->socket_path);
+    free(client);
+}
+
+const char *client_socket_path(const struct client *client)
+{
+    return client->socket_path;
+}
+
+void client_set_interrupt(struct client *client, int fd)
+{
+    client->interrupt_fd = fd;
+}
+
+static void append_escaped(struct buffer *buffer, const char *text)
+{
+    char *escaped = curl_easy_escape(NULL, text, 0);
+    buffer_append_text(buffer, escaped ? escaped : "");
+    buffer->failed |= !escaped;
+    curl_free(escaped);
+}
+
+/* Takes the failure to connect, or NULL. */
+static struct error *no_daemon(struct error *cause)
+{
+    AUTO(error_free) struct error *owned = cause;
+    if (!owned)
+        return NULL;
+    return error_new(ERROR_HOST, 0, "no_daemon",
+                     "%s\nStart a daemon with `cloche serve`, or name its socket with --socket or "
+                     "CLOCHE_SOCKET.",
+                     owned->message);
+}
+
+/* libcurl takes only paths that fit a socket address, so it is given one through /proc. */
+static struct error *find_socket(struct client *client)
+{
+    if (client->socket_fd >= 0)
+        return NULL;
+    client->socket_fd = open(client->socket_path, O_PATH | O_CLOEXEC);
+    if (client->socket_fd < 0)
+        return no_daemon(error_host(errno, "connect to \"%s\"", client->socket_path));
+    snprintf(client->short_path, sizeof client->short_path, "/proc/self/fd/%d", client->socket_fd);
+    return NULL;
+}
+
+static long status_of(CURL *handle)
+{
+    long status = 0;
+    curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
+    return status;
+}
+
+static size_t on_download(char *data, size_t one, size_t size, void *context)
+{
+    struct progress *progress = context;
+    const struct transfer *transfer = progress->transfer;
+    if (transfer->download && status_of(progress->handle) < 300)
+        progress->error =
+            transfer->download(transfer->context, (struct span){(uint8_t *)data, size});
+    else
+        buffer_append(&progress->answer, data, size);
+    return progress->error ? 0 : size;
+}
+
+static size_t on_upload(char *room, size_t one, size_t size, void *context)
+{
+    struct progress *progress = context;
+    size_t count = 0;
+    progress->error = progress->transfer->upload(progress->transfer->context, room, size, &count);
+    return progress->error ? CURL_READFUNC_ABORT : count;
+}
+
+static void configure(struct progress *progress, const char *url, struct span body)
+{
+    CURL *handle = progress->handle;
+    curl_easy_setopt(handle, CURLOPT_URL, url);
+    curl_easy_setopt(handle, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(handle, CURLOPT_PROXY, "");
+    curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(handle, CURLOPT_UNIX_SOCKET_PATH, progress->client->short_path);
+    curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, progress->transfer->method);
+    curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, TRANSFER_BUFFER_BYTES);
+    curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_download);
+    curl_easy_setopt(handle, CURLOPT_WRITEDATA, progress);
+    if (progress->transfer->upload) {
+        curl_easy_setopt(handle, CURLOPT_UPLOAD, 1L);
+        curl_easy_setopt(handle, CURLOPT_UPLOAD_BUFFERSIZE, TRANSFER_BUFFER_BYTES);
+        curl_easy_setopt(handle, CURLOPT_READFUNCTION, on_upload);
+        curl_easy_setopt(handle, CURLOPT_READDATA, progress);
+    } else if (body.size) {
+        curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
+        curl_easy_setopt(handle, CURLOPT_POSTFIELDS, body.data);
+    }
+}
+
+static struct error *drive(struct client *client)
+{
+    for (int running = 1;;) {
+        struct curl_waitfd interrupt = {client->interrupt_fd, CURL_WAIT_POLLIN, 0};
+        CURLMcode code = curl_multi_perform(client->connections, &running);
+        if (!code && running)
+            code =
+                curl_multi_poll(client->connections, &interrupt, interrupt.fd >= 0, INT_MAX, NULL);
+        if (code)
+            return error_host(0, "talk to the daemon: %s", curl_multi_strerror(code));
+        if (interrupt.revents)
+            return error_input("interrupted", "interrupted");
+        if (!running)
+            break;
+    }
+    const CURLMsg *outcome = curl_multi_info_read(client->connections, &(int){0});
+    if (outcome && outcome->data.result == CURLE_COULDNT_CONNECT)
+        return no_daemon(error_host(0, "cannot connect to \"%s\"", client->socket_path));
+    if (outcome && outcome->data.result == CURLE_PARTIAL_FILE)
+        return error_host(0, "the daemon broke off its answer");
+    if (outcome && outcome->data.result)
+        return error_host(0, "talk to the daemon: %s", curl_easy_strerror(outcome->data.result));
+    return NULL;
+}
+
+static struct error *refusal(long status, struct span body)
+{
+    AUTO_JSON json_t *answer = json_loadb((const char *)body.data, body.size, 0, NULL);
+    const json_t *error = json_object_get(answer, "error");
+    if (!json_text_at(error, "message"))
+        return error_host(0, "the daemon answered with the status %ld", status);
+    return error_input(json_text_at(error, "code"), "%s", json_text_at(error, "message"));
+}
+
+static struct error *conclude(struct progress *progress)
+{
+    struct span body = buffer_span(&progress->answer);
+    json_t **answer = progress->transfer->answer;
+    if (status_of(progress->handle) >= 300)
+        return refusal(status_of(progress->handle), body);
+    if (answer && !(*answer = json_loadb((const char *)body.data, body.size, JSON_ALLOW_NUL, NULL)))
+        return error_host(0, "the daemon's answer is not JSON");
+    return NULL;
+}
+
+/* `url` ends with its NUL. */
+static struct error *perform(struct client *client, const struct transfer *transfer,
+                             const struct buffer *url)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    if (transfer->body)
+        json_append_line(&body, transfer->body);
+    AUTO_FREE char *accept = text_format("Accept: %s", transfer->accept ? transfer->accept : "*/*");
+    AUTO(curl_slist_free_all)
+    struct curl_slist *headers = accept ? curl_slist_append(NULL, accept) : NULL;
+    AUTO(curl_easy_cleanup) CURL *handle = curl_easy_init();
+    if (url->failed || body.failed || !headers || !handle)
+        return error_no_memory();
+    TRY(find_socket(client));
+
+    struct progress progress = {transfer, client, handle};
+    configure(&progress, (const char *)url->data, buffer_span(&body));
+    curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
+    curl_multi_add_handle(client->connections, handle);
+    struct error *error = drive(client);
+    curl_multi_remove_handle(client->connections, handle);
+    if (progress.error)
+        error_free(error);
+    error = progress.error ? progress.error : error ? error : conclude(&progress);
+    buffer_release(&progress.answer);
+    return error;
+}
+
+struct error *client_transfer(struct client *client, const struct transfer *transfer,
+                              const char *path, ...)
+{
+    AUTO_BUFFER struct buffer url = {0};
+    buffer_append_text(&url, "http://localhost");
+    va_list arguments;
+    va_start(arguments, path);
+    for (const char *mark; (mark = strstr(path, "%s")); path = mark + 2) {
+        buffer_append(&url, path, (size_t)(mark - path));
+        append_escaped(&url, va_arg(arguments, const char *));
+    }
+    va_end(arguments);
+    buffer_append(&url, path, strlen(path) + 1);
+    return perform(client, transfer, &url);
+}
+
+struct error *client_write_to_fd(void *context, struct span piece)
+{
+    return write_all(*(int *)context, piece.data, piece.size);
+}
+
+static struct error *get_page(struct client *client, const char *name, const json_t *labels,
+                              const char *after, json_t **page)
+{
+    AUTO_BUFFER struct buffer url = {0};
+    buffer_append_text(&url, "http://localhost/v1/");
+    buffer_append_text(&url, name);
+    buffer_append_text(&url, "?after=");
+    append_escaped(&url, after);
+    size_t index;
+    json_t *label;
+    json_array_foreach(labels, index, label) {
+        buffer_append_text(&url, "&label=");
+        append_escaped(&url, json_string_value(label));
+    }
+    buffer_append(&url, "", 1);
+    return perform(client, &(struct transfer){"GET", .answer = page}, &url);
+}
+
+struct error *client_list(struct client *client, const char *name, const json_t *labels,
+                          json_t **items)
+{
+    AUTO_JSON json_t *all = json_array(), *page = NULL;
+    for (const char *after = ""; after; after = json_text_at(page, "next")) {
+        AUTO_JSON json_t *previous = TAKE(page);
+        TRY(get_page(client, name, labels, after, &page));
+        if (json_array_extend(all, json_object_get(page, name)) < 0)
+            return error_host(0, "the daemon's answer has no \"%s\"", name);
+    }
+    *items = TAKE(all);
+    return NULL;
+}
+
+/* A byte at a time, as what follows belongs to the guest. libcurl cannot hand a connection over. */
+static struct error *read_head(int fd, char head[static HEAD_BYTES_MAX])
+{
+    for (size_t length = 0; length < HEAD_BYTES_MAX - 1; length++) {
+        TRY(read_all(fd, &head[length], 1));
+        head[length + 1] = '\0';
+        if (length >= 3 && text_equal(&head[length - 3], "\r\n\r\n"))
+            return NULL;
+    }
+    return error_host(0, "the answer's head is too long");
+}
+
+struct error *client_connect_port(const char *socket_path, const char *vm, unsigned port, int *fd)
+{
+    AUTO_CLOSE int connection = -1;
+    AUTO_BUFFER struct buffer name = {0};
+    append_escaped(&name, vm);
+    TRY(no_daemon(unix_connect(socket_path, 0, &connection)));
+    dprintf(connection,
+            "POST /v1/vms/%.*s/ports/%u HTTP/1.1\r\n"
+            "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n",
+            (int)name.size, (const char *)name.data, port);
+
+    char head[HEAD_BYTES_MAX];
+    TRY(error_wrap(read_head(connection, head), "talk to the daemon"));
+    long status = strtol(head + strcspn(head, " "), NULL, 10);
+    if (status == 101) {
+        *fd = TAKE_FD(connection);
+        return NULL;
+    }
+    const char *length = strcasestr(head, "\r\nContent-Length:");
+    size_t size = length ? MIN(strtoul(strchr(length, ':') + 1, NULL, 10), sizeof head) : 0;
+    TRY(error_wrap(read_all(connection, head, size), "talk to the daemon"));
+    return refusal(status, (struct span){(const uint8_t *)head, size});
+}

@@ -1,0 +1,56 @@
+/* The CLI's connection to a daemon. One thread uses a client at a time. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "api/json.h"
+
+struct client;
+
+MUST_CHECK struct error *client_new(const char *socket_path, struct client **client);
+void client_free(struct client *client);
+DEFINE_AUTO(struct client *, client_free)
+
+const char *client_socket_path(const struct client *client);
+
+/* While `fd` is readable, requests fail with the code "interrupted". -1 turns that off. */
+void client_set_interrupt(struct client *client, int fd);
+
+struct transfer {
+    const char *method;
+    const json_t *body; /* or NULL */
+    const char *accept; /* or NULL */
+
+    /* A body that is streamed. Sets `*count` to how much it put into `room`: 0 at the end. */
+    struct error *(*upload)(void *context, void *room, size_t size, size_t *count);
+
+    /* Gets the body of a successful answer, piece by piece. Without it, that is JSON or nothing. */
+    struct error *(*download)(void *context, struct span piece);
+    void *context;
+
+    json_t **answer; /* or NULL */
+};
+
+/*
+ * In a `path`, "%s" is the only conversion, and its argument is percent-encoded. The daemon's
+ * refusal comes back as an error with its code and message.
+ */
+MUST_CHECK struct error *client_transfer(struct client *client, const struct transfer *transfer,
+                                         const char *path, ...) PRINTF_LIKE(3);
+
+/* JSON in and out. `body` and `answer` may be NULL. */
+#define client_call(client, verb, request_body, answer_out, ...)                                   \
+    client_transfer(client, &(struct transfer){verb, request_body, .answer = (answer_out)},        \
+                    __VA_ARGS__)
+
+/* A `download` that writes to the descriptor at which `context` points. */
+MUST_CHECK struct error *client_write_to_fd(void *context, struct span piece);
+
+/* All pages of the list `name` at "/v1/`name`", with the given label filters (an array, or NULL).
+ */
+MUST_CHECK struct error *client_list(struct client *client, const char *name, const json_t *labels,
+                                     json_t **items);
+
+/* A new connection to a guest's TCP port. */
+MUST_CHECK struct error *client_connect_port(const char *socket_path, const char *vm, unsigned port,
+                                             int *fd);

@@ -1,0 +1,45 @@
+#include <stdio.h>
+
+#include "api/cli/table.h"
+#include "api/cli/verbs.h"
+
+const struct flag create_flags[] = {
+    {"name", 0, FLAG_TEXT, "NAME", "the VM's name and host name", "name"},
+    {"image", 0, FLAG_TEXT, "IMAGE", "its root file system (default: default)", "image"},
+    {"snapshot", 0, FLAG_TEXT, "SNAPSHOT", "restore this instead of booting an image", "snapshot"},
+    {"cpus", 0, FLAG_NUMBER, "N", "virtual processors (default: 1)", "vcpus"},
+    {"memory", 'm', FLAG_MIB, "SIZE", "such as 512m or 2g (default: 256m)", "memory_mib"},
+    {"disk", 0, FLAG_MIB, "SIZE", "of the root disk (default: the image's)", "disk_mib"},
+    {"env", 'e', FLAG_ENV, "KEY[=VALUE]", "set a variable, or pass yours on; repeatable", "env"},
+    {"label", 'l', FLAG_LABELS, "KEY=VALUE", "set a label; repeatable", "labels"},
+    {"ttl", 0, FLAG_NUMBER, "SECONDS", "destroy the VM after this long", "ttl_s"},
+    {"kernel", 0, FLAG_PATH, "FILE", "boot this vmlinux or bzImage", "kernel"},
+    {"initrd", 0, FLAG_PATH, "FILE", "with the kernel's modules", "initrd"},
+    {"cmdline", 0, FLAG_TEXT, "TEXT", "more for the kernel's command line", "cmdline"},
+    {0},
+};
+
+static struct error *create(struct invocation *invocation)
+{
+    AUTO_JSON json_t *request = json_object(), *vm = NULL;
+    TRY(flags_to_fields(invocation, create_flags, request));
+    if (invocation->operand_count)
+        TRY(json_put(request, "image", json_from_text(invocation->operands[0])));
+    TRY(client_call(invocation->client, "POST", request, &vm, "/v1/vms"));
+    if (json_true_at(invocation->flags, "json"))
+        print_json(vm);
+    else
+        puts(json_text_at(vm, "id"));
+    return NULL;
+}
+
+const struct verb verb_create = {
+    .name = "create",
+    .operands = "[IMAGE]",
+    .summary = "Start a VM and print its id",
+    .examples = "cloche create --name task --image debian -m 1g\n"
+                "cloche create --snapshot clean --ttl 600 -l team=evals",
+    .flags = {create_flags, json_flags, client_flags},
+    .max_operands = 1,
+    .run = create,
+};

@@ -1,0 +1,55 @@
+#include <stdio.h>
+
+#include "api/cli/session.h"
+#include "api/cli/table.h"
+#include "api/cli/verbs.h"
+#include "base/text.h"
+
+static const struct flag exec_flags[] = {
+    {"env", 'e', FLAG_ENV, "KEY[=VALUE]", "set a variable, or pass yours on; repeatable"},
+    {"detach", 'd', FLAG_SWITCH, NULL, "leave it in the background, and print its id"},
+    {0},
+};
+
+static struct error *detach(struct invocation *invocation, const char *vm, json_t *request)
+{
+    AUTO_JSON json_t *process = NULL;
+    TRY(json_put(request, "stdin_open", json_boolean(json_true_at(request, "stdin_open"))));
+    TRY(client_call(invocation->client, "POST", request, &process, "/v1/vms/%s/processes", vm));
+    if (json_true_at(invocation->flags, "json"))
+        print_json(process);
+    else
+        puts(json_text_at(process, "id"));
+    return NULL;
+}
+
+static struct error *exec(struct invocation *invocation)
+{
+    const char *vm = invocation->operands[0];
+    char **words = invocation->operands + 1;
+    words += text_equal(words[0], "--");
+    if (!words[0])
+        return error_input("usage", "expected a command");
+    AUTO_JSON json_t *request = NULL;
+    AUTO_CLOSE int signal_fd = -1;
+    TRY(session_request(invocation, words, &request));
+    if (json_true_at(invocation->flags, "detach"))
+        return detach(invocation, vm, request);
+    TRY(session_catch_signals(&signal_fd));
+    return session_run(invocation, vm, request, signal_fd);
+}
+
+const struct verb verb_exec = {
+    .name = "exec",
+    .operands = "VM [--] COMMAND [ARGUMENT...]",
+    .summary = "Run a command in a VM, and pass on its output and exit code",
+    .examples = "cloche exec task uname -a\n"
+                "cloche exec -i -w /work task patch -p1 < fix.diff\n"
+                "cloche exec -d task httpd -f -p 80",
+    .flags = {command_flags, exec_flags, json_flags, client_flags},
+    .min_operands = 2,
+    .max_operands = SIZE_MAX,
+    .takes_command = true,
+    .failure_code = EXIT_CLOCHE_FAILED,
+    .run = exec,
+};

@@ -1,0 +1,131 @@
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "api/cli/verbs.h"
+#include "base/log.h"
+#include "base/relay.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#define FORWARDS_MAX 64
+
+struct connection {
+    const char *socket_path;
+    const char *vm;
+    unsigned guest_port;
+    int fd;
+};
+
+DEFINE_AUTO(struct addrinfo *, freeaddrinfo)
+
+static void *carry(void *argument)
+{
+    AUTO_FREE struct connection *connection = argument;
+    AUTO_CLOSE int local = connection->fd, guest = -1;
+    setsockopt(local, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    log_error(client_connect_port(connection->socket_path, connection->vm, connection->guest_port,
+                                  &guest));
+    if (guest >= 0)
+        relay_sockets(local, guest);
+    return NULL;
+}
+
+static struct error *accept_one(int listener, struct connection pattern)
+{
+    AUTO_CLOSE int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    if (fd < 0)
+        return errno == EMFILE || errno == ENFILE ? error_host(errno, "accept a connection") : NULL;
+    AUTO_FREE struct connection *connection = malloc(sizeof *connection);
+    if (!connection)
+        return error_no_memory();
+    *connection = pattern;
+    connection->fd = fd;
+    TRY(thread_start(NULL, carry, connection));
+    fd = -1;
+    connection = NULL;
+    return NULL;
+}
+
+static struct error *listen_on(const char *host, const char *port, unsigned guest_port, int *fd)
+{
+    AUTO(freeaddrinfo) struct addrinfo *found = NULL;
+    int result = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (result)
+        return error_input("usage", "the address \"%s\": %s", host, gai_strerror(result));
+    char bound_port[NI_MAXSERV];
+    *fd = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (*fd < 0 || setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(*fd, found->ai_addr, found->ai_addrlen) < 0 || listen(*fd, SOMAXCONN) < 0 ||
+        getsockname(*fd, found->ai_addr, &found->ai_addrlen) < 0 ||
+        getnameinfo(found->ai_addr, found->ai_addrlen, NULL, 0, bound_port, sizeof bound_port,
+                    NI_NUMERICSERV))
+        return error_host(errno, "listen on %s port %s", host, port);
+    printf("Forwarding %s:%s to port %u\n", host, bound_port, guest_port);
+    return NULL;
+}
+
+/* Reads "[[ADDRESS:]LOCAL:]GUEST", where an IPv6 address may be in brackets. */
+static struct error *open_forward(const char *text, int *fd, unsigned *guest_port)
+{
+    AUTO_FREE char *copy = strdup(text);
+    if (!copy)
+        return error_no_memory();
+    char *guest = copy, *local = copy, *host = "127.0.0.1", *colon = strrchr(copy, ':');
+    if (colon) {
+        *colon = '\0';
+        guest = colon + 1;
+    }
+    if ((colon = strrchr(copy, ':'))) {
+        *colon = '\0';
+        local = colon + 1;
+        host = copy + (copy[0] == '[');
+        host[strcspn(host, "]")] = '\0';
+    }
+    uint64_t local_number, guest_number;
+    if (!text_to_number(local, 10, &local_number) || local_number > UINT16_MAX ||
+        !text_to_number(guest, 10, &guest_number) || guest_number < 1 || guest_number > UINT16_MAX)
+        return error_input("usage", "expected LOCAL:GUEST, such as 8080:80, not \"%s\"", text);
+    *guest_port = (unsigned)guest_number;
+    return listen_on(host, local, *guest_port, fd);
+}
+
+/* Runs until a signal ends the program. */
+static struct error *forward(struct invocation *invocation)
+{
+    struct connection pattern = {client_socket_path(invocation->client), invocation->operands[0]};
+    TRY(client_call(invocation->client, "GET", NULL, NULL, "/v1/vms/%s", pattern.vm));
+    struct pollfd listeners[FORWARDS_MAX];
+    unsigned guest_ports[FORWARDS_MAX];
+    size_t count = invocation->operand_count - 1;
+    for (size_t i = 0; i < count; i++) {
+        listeners[i] = (struct pollfd){-1, POLLIN, 0};
+        TRY(open_forward(invocation->operands[i + 1], &listeners[i].fd, &guest_ports[i]));
+    }
+    fflush(stdout);
+    signal(SIGPIPE, SIG_IGN);
+    for (;;) {
+        poll(listeners, count, -1);
+        for (size_t i = 0; i < count; i++) {
+            pattern.guest_port = guest_ports[i];
+            if (listeners[i].revents)
+                log_error_limited(accept_one(listeners[i].fd, pattern));
+        }
+    }
+}
+
+const struct verb verb_forward = {
+    .name = "forward",
+    .operands = "VM [ADDRESS:]LOCAL:GUEST...",
+    .summary = "Reach a VM's TCP ports through ports of this machine",
+    .details =
+        "It listens on 127.0.0.1 unless given an ADDRESS, until Ctrl-C. LOCAL 0 picks a port.",
+    .examples = "cloche forward task 8080:80",
+    .flags = {client_flags},
+    .min_operands = 2,
+    .max_operands = 1 + FORWARDS_MAX,
+    .run = forward,
+};

@@ -1,0 +1,35 @@
+#include <stdio.h>
+
+#include "api/cli/verbs.h"
+#include "base/log.h"
+#include "base/text.h"
+
+static const struct verb verb_doctor = {
+    .name = "doctor",
+    .summary = "Check this machine, and name the cure for each problem",
+    .main = cli_doctor,
+};
+
+static const struct verb *const verbs[] = {
+    &verb_run,    &verb_serve, &verb_create,   &verb_ps,      &verb_inspect,
+    &verb_exec,   &verb_shell, &verb_logs,     &verb_forward, &verb_pause,
+    &verb_resume, &verb_rm,    &verb_snapshot, &verb_doctor,  NULL,
+};
+
+static const struct verb cloche = {
+    .summary = "Run commands in microVMs that can be snapshotted and restored",
+    .examples = "cloche run -- uname -a\n"
+                "cloche serve &\n"
+                "cloche create --name task && cloche shell task",
+    .verbs = verbs,
+};
+
+int main(int argc, char **argv)
+{
+    log_set_name("cloche");
+    if (argc == 2 && (text_equal(argv[1], "--version") || text_equal(argv[1], "version"))) {
+        puts("cloche " CLOCHE_VERSION);
+        return 0;
+    }
+    return verb_main(&cloche, "cloche", argc, argv);
+}

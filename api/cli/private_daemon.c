@@ -1,0 +1,94 @@
+#include "api/cli/private_daemon.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "api/cli/locations.h"
+#include "api/unix_socket.h"
+#include "base/text.h"
+#include "base/tree.h"
+
+#define SOCKET_POLL_MS 2
+
+struct private_daemon {
+    char *directory;
+    char *socket_path;
+    pid_t pid;
+};
+
+static _Noreturn void become_daemon(const struct private_daemon *daemon, const char *accelerator,
+                                    pid_t parent)
+{
+    /* Ctrl-C is for the parent, which ends things in order. */
+    setsid();
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    int null_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
+    char *program = realpath("/proc/self/exe", NULL);
+    if (program && getppid() == parent && dup2(null_fd, STDIN_FILENO) >= 0 &&
+        dup2(null_fd, STDOUT_FILENO) >= 0)
+        execl(program, "cloche", "serve", "--quiet", "--temporary", "--socket", daemon->socket_path,
+              "--state-dir", daemon->directory, "--accel", accelerator, NULL);
+    _exit(EXIT_FAILURE);
+}
+
+static struct error *await_socket(struct private_daemon *daemon)
+{
+    for (;; poll(NULL, 0, SOCKET_POLL_MS)) {
+        AUTO_CLOSE int fd = -1;
+        error_free(unix_connect(daemon->socket_path, 0, &fd));
+        if (fd >= 0)
+            return NULL;
+        if (waitpid(daemon->pid, NULL, WNOHANG) != 0) {
+            daemon->pid = 0;
+            return error_host(0, "the daemon did not start");
+        }
+    }
+}
+
+struct error *private_daemon_start(const char *accelerator, struct private_daemon **daemon)
+{
+    const char *temporary = variable_unless_empty("TMPDIR");
+    AUTO_FREE char *directory = text_format("%s/cloche-run-XXXXXX", temporary ? temporary : "/tmp");
+    AUTO(private_daemon_stop) struct private_daemon *new = calloc(1, sizeof *new);
+    if (!directory || !new)
+        return error_no_memory();
+    if (!mkdtemp(directory))
+        return error_host(errno, "make the directory \"%s\"", directory);
+    new->directory = TAKE(directory);
+    new->socket_path = text_format("%s/cloche.sock", new->directory);
+    if (!new->socket_path)
+        return error_no_memory();
+
+    pid_t parent = getpid();
+    new->pid = fork();
+    if (new->pid < 0)
+        return error_host(errno, "start a daemon");
+    if (new->pid == 0)
+        become_daemon(new, accelerator, parent);
+    TRY(await_socket(new));
+    *daemon = TAKE(new);
+    return NULL;
+}
+
+const char *private_daemon_socket(const struct private_daemon *daemon)
+{
+    return daemon->socket_path;
+}
+
+void private_daemon_stop(struct private_daemon *daemon)
+{
+    if (daemon->pid > 0 && kill(daemon->pid, SIGTERM) == 0)
+        waitpid(daemon->pid, NULL, 0);
+    if (daemon->directory)
+        remove_tree(daemon->directory);
+    free(daemon->directory);
+    free(daemon->socket_path);
+    free(daemon);
+}

@@ -1,0 +1,129 @@
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+
+#include "api/assets.h"
+#include "api/cli/locations.h"
+#include "api/cli/verbs.h"
+#include "api/daemon/bounds.h"
+#include "api/daemon/daemon.h"
+#include "api/emulated/emulated.h"
+#include "api/unix_socket.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/tree.h"
+
+static const struct flag serve_flags[] = {
+    {"socket", 0, FLAG_TEXT, "PATH", "where to listen (default: $CLOCHE_SOCKET, or the user's)"},
+    {"state-dir", 0, FLAG_TEXT, "DIR", "for images and snapshots (default: ~/.local/state/cloche)"},
+    {"accel", 0, FLAG_TEXT, "MODE", "auto (default), kvm or emulated"},
+    {"cpu", 0, FLAG_TEXT, "MODEL", "what guests see: host (default), or a baseline like x86-64-v3"},
+    {"max-vms", 0, FLAG_NUMBER, "N", "refuse VMs beyond this many (default: 2048)"},
+    {"max-memory-mib", 0, FLAG_MIB, "SIZE", "refuse VMs beyond this much guest memory in all"},
+    {"temporary", 0, FLAG_SWITCH, NULL,
+     "start with an empty state directory, and remove it at the end"},
+    {"quiet", 'q', FLAG_SWITCH, NULL, "do not announce the socket"},
+    {0},
+};
+
+static struct error *choose_accelerator(const char *mode, bool *emulated)
+{
+    *emulated = mode && text_equal(mode, "emulated");
+    if (*emulated)
+        return NULL;
+    bool forced = mode && text_equal(mode, "kvm");
+    if (mode && !forced && !text_equal(mode, "auto"))
+        return error_input("usage", "--accel is auto, kvm or emulated, not \"%s\"", mode);
+    AUTO(error_free) struct error *problem = kvm_probe();
+
+    /* A software backend boots kernels that were made for it, so the operator may insist. */
+    if (problem && forced && !text_equal(problem->code, "kvm_software"))
+        return error_host(0, "%s\n%s", problem->message, kvm_cure(problem));
+    if (problem)
+        log_line("%s", problem->message);
+    *emulated = problem && !forced;
+    return NULL;
+}
+
+static bool has_entries(const char *path)
+{
+    size_t count = 0;
+    DIR *listing = opendir(path);
+    while (listing && count < 3 && readdir(listing))
+        count++;
+    if (listing)
+        closedir(listing);
+    return count > 2; /* "." and ".." */
+}
+
+static struct error *lock_state(const char *path, bool temporary, int *fd)
+{
+    if (temporary && has_entries(path))
+        return error_input("usage", "--temporary would remove \"%s\", which is not empty", path);
+    if (make_parents(path, 0755) < 0 || make_directories(path, 0700) < 0 ||
+        (*fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return error_host(errno, "make the state directory \"%s\"", path);
+    if (flock(*fd, LOCK_EX | LOCK_NB) == 0)
+        return NULL;
+    if (errno == EWOULDBLOCK)
+        return error_host(0, "another daemon is using the state directory \"%s\"", path);
+    return error_host(errno, "lock the state directory \"%s\"", path);
+}
+
+static struct error *serve_emulated(const char *state_dir, int listener,
+                                    const struct fleet_settings *settings)
+{
+    AUTO_FREE char *max_vms = text_format("--max-vms=%llu", (unsigned long long)settings->max_vms);
+    AUTO_FREE char *max_memory =
+        text_format("--max-memory-mib=%llu", (unsigned long long)settings->max_memory_mib);
+    if (!max_vms || !max_memory)
+        return error_no_memory();
+    const char *arguments[] = {"--quiet", "--cpu", settings->cpu_model, max_vms, max_memory, NULL};
+    return emulated_serve(
+        &(struct emulated_serve_options){settings->assets, state_dir, listener, arguments});
+}
+
+static struct error *serve(struct invocation *invocation)
+{
+    const json_t *flags = invocation->flags;
+    AUTO_FREE char *socket_path = location_of_socket(json_text_at(flags, "socket"));
+    AUTO_FREE char *state_dir = location_of_state(json_text_at(flags, "state-dir"));
+    AUTO_FREE char *assets = NULL;
+    AUTO_CLOSE int lock = -1, listener = -1;
+    bool emulated, temporary = json_true_at(flags, "temporary");
+    if (!socket_path || !state_dir)
+        return error_no_memory();
+    TRY(assets_find(&assets));
+    TRY(choose_accelerator(json_text_at(flags, "accel"), &emulated));
+    TRY(lock_state(state_dir, temporary, &lock));
+    make_parents(socket_path, 0700);
+    TRY(unix_listen(socket_path, &listener));
+    if (!json_true_at(flags, "quiet"))
+        log_line("listening on %s", socket_path);
+
+    const char *cpu_model = json_text_at(flags, "cpu");
+    struct fleet_settings settings = {
+        .assets = assets,
+        .cpu_model = cpu_model ? cpu_model : "host",
+        .max_vms = (uint64_t)json_integer_at(flags, "max-vms", DEFAULT_MAX_VMS),
+        .max_memory_mib = (uint64_t)json_integer_at(flags, "max-memory-mib", 0),
+    };
+    struct error *error = emulated ? serve_emulated(state_dir, listener, &settings)
+                                   : daemon_run(state_dir, listener, settings);
+    unlink(socket_path);
+    if (temporary)
+        remove_tree(state_dir);
+    return error;
+}
+
+const struct verb verb_serve = {
+    .name = "serve",
+    .summary = "Run the daemon in the foreground",
+    .details = "SIGTERM or Ctrl-C destroys its VMs and ends it. Snapshots and images stay.",
+    .examples = "cloche serve\n"
+                "cloche serve --socket /run/cloche.sock --state-dir /var/lib/cloche --accel kvm",
+    .flags = {serve_flags},
+    .run = serve,
+};

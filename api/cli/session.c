@@ -1,0 +1,180 @@
+#include "api/cli/session.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#include "api/cli/keyboard.h"
+#include "api/cli/table.h"
+#include "base/log.h"
+#include "base/text.h"
+
+#define NDJSON "application/x-ndjson"
+
+const struct flag command_flags[] = {
+    {"interactive", 'i', FLAG_SWITCH, NULL, "pass standard input on", "stdin_open"},
+    {"tty", 't', FLAG_SWITCH, NULL, "give the command a terminal", "pty"},
+    {"cwd", 'w', FLAG_TEXT, "DIR", "its working directory in the guest", "cwd"},
+    {"user", 'u', FLAG_TEXT, "USER[:GROUP]", "run it as this user", "user"},
+    {"timeout", 0, FLAG_NUMBER, "SECONDS", "kill it and its children after this long"},
+    {0},
+};
+
+struct session {
+    struct client *client;
+    const char *vm;
+    bool passes_input, has_terminal;
+    struct keyboard *keyboard;
+    struct buffer line; /* the part of an event that has come */
+    int exit_code;      /* -1 until it is known */
+};
+
+struct error *session_request(const struct invocation *invocation, char **words, json_t **request)
+{
+    AUTO_JSON json_t *new =
+        json_pack("{s:[], s:O*}", "argv", "env", json_object_get(invocation->flags, "env"));
+    TRY(new ? flags_to_fields(invocation, command_flags, new) : error_no_memory());
+    for (; *words; words++)
+        if (json_array_append_new(json_object_get(new, "argv"), json_string(*words)) < 0)
+            return error_input("usage", "an argument of the command is not UTF-8");
+    int64_t timeout_s = json_integer_at(invocation->flags, "timeout", 0);
+    if (timeout_s)
+        TRY(json_put(new, "timeout_ms", json_integer(timeout_s * 1000)));
+    if (json_true_at(new, "pty"))
+        TRY(terminal_add_size(new));
+    *request = TAKE(new);
+    return NULL;
+}
+
+struct error *session_catch_signals(int *fd)
+{
+    sigset_t endings;
+    sigemptyset(&endings);
+    sigaddset(&endings, SIGINT);
+    sigaddset(&endings, SIGTERM);
+    struct sigaction hang_up;
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* nohup */
+        sigaddset(&endings, SIGHUP);
+    sigprocmask(SIG_BLOCK, &endings, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    *fd = signalfd(-1, &endings, SFD_CLOEXEC | SFD_NONBLOCK);
+    return *fd < 0 ? error_host(errno, "catch signals") : NULL;
+}
+
+struct error *session_absorb_signal(struct invocation *invocation, int signal_fd,
+                                    struct error *error)
+{
+    struct signalfd_siginfo caught = {.ssi_signo = SIGPIPE};
+    if (!error || (error->errnum != EPIPE && read(signal_fd, &caught, sizeof caught) < 0))
+        return error;
+    invocation->exit_code = 128 + (int)caught.ssi_signo;
+    error_free(error);
+    return NULL;
+}
+
+static struct error *print_data(const json_t *event, int fd)
+{
+    AUTO_BUFFER struct buffer storage = {0};
+    struct span bytes;
+    TRY(json_to_bytes(json_object_get(event, "data"), ENCODING_BASE64, &storage, &bytes));
+    return client_write_to_fd(&fd, bytes);
+}
+
+static struct error *handle_event(struct session *session, const json_t *event)
+{
+    const char *type = json_text_at(event, "type");
+    const json_t *error = json_object_get(event, "error");
+    if (!type)
+        return error_host(0, "the daemon sent an event that has no type");
+    if (text_equal(type, "stdout") || text_equal(type, "stderr"))
+        return print_data(event, text_equal(type, "stdout") ? STDOUT_FILENO : STDERR_FILENO);
+    if (text_equal(type, "start") && (session->passes_input || session->has_terminal))
+        return keyboard_start(&(struct keyboard_settings){client_socket_path(session->client),
+                                                          session->vm, json_text_at(event, "id"),
+                                                          session->passes_input,
+                                                          session->has_terminal},
+                              &session->keyboard);
+    if (text_equal(type, "dropped"))
+        log_line("%lld bytes of output are no longer kept",
+                 (long long)json_integer_at(event, "bytes", 0));
+    if (text_equal(type, "exit"))
+        session->exit_code = (int)json_integer_at(event, "exit_code", -1);
+    if (json_true_at(event, "timed_out"))
+        log_line("the command timed out");
+    if (error)
+        return error_input(json_text_at(error, "code"), "%s", json_text_at(error, "message"));
+    return NULL;
+}
+
+static struct error *take_events(void *context, struct span piece)
+{
+    struct session *session = context;
+    for (const uint8_t *end; (end = memchr(piece.data, '\n', piece.size));) {
+        size_t size = (size_t)(end - piece.data) + 1;
+        buffer_append(&session->line, piece.data, size);
+        span_advance(&piece, size);
+        AUTO_JSON json_t *event =
+            json_loadb((const char *)session->line.data, session->line.size, 0, NULL);
+        session->line.size = 0;
+        TRY(handle_event(session, event));
+    }
+    buffer_append(&session->line, piece.data, piece.size);
+    return NULL;
+}
+
+/* Takes the outcome of the session's transfer. */
+static struct error *end_session(struct session *session, struct error *error)
+{
+    keyboard_stop(session->keyboard);
+    buffer_release(&session->line);
+    if (!error && session->exit_code < 0)
+        return error_host(0, "the daemon broke off before the command's end");
+    return error;
+}
+
+static struct error *stream(struct client *client, const char *vm, json_t *request, int *exit_code)
+{
+    struct session session = {client, vm, json_true_at(request, "stdin_open"),
+                              json_true_at(request, "pty"), .exit_code = -1};
+    struct transfer exec = {"POST", request, NDJSON, .download = take_events, .context = &session};
+    TRY(json_put(request, "encoding", json_string("base64")));
+    TRY(end_session(&session, client_transfer(client, &exec, "/v1/vms/%s/exec", vm)));
+    *exit_code = session.exit_code;
+    return NULL;
+}
+
+static struct error *print_result(struct client *client, const char *vm, json_t *request,
+                                  int *exit_code)
+{
+    AUTO_JSON json_t *result = NULL;
+    if (json_true_at(request, "stdin_open"))
+        return error_input("usage", "--json and --interactive exclude each other");
+    TRY(client_call(client, "POST", request, &result, "/v1/vms/%s/exec", vm));
+    print_json(result);
+    *exit_code = (int)json_integer_at(result, "exit_code", EXIT_CLOCHE_FAILED);
+    return NULL;
+}
+
+struct error *session_run(struct invocation *invocation, const char *vm, json_t *request,
+                          int signal_fd)
+{
+    client_set_interrupt(invocation->client, signal_fd);
+    struct error *error = (json_true_at(invocation->flags, "json") ? print_result : stream)(
+        invocation->client, vm, request, &invocation->exit_code);
+    client_set_interrupt(invocation->client, -1);
+    if (error && text_equal(error->code, "command_not_found"))
+        invocation->exit_code = EXIT_NOT_FOUND;
+    if (error &&
+        (text_equal(error->code, "permission_denied") || text_equal(error->code, "cannot_start")))
+        invocation->exit_code = EXIT_CANNOT_RUN;
+    return session_absorb_signal(invocation, signal_fd, error);
+}
+
+struct error *session_follow(struct client *client, const char *vm, const char *process)
+{
+    struct session session = {client, vm, .exit_code = -1};
+    struct transfer output = {"GET", NULL, NDJSON, .download = take_events, .context = &session};
+    return end_session(&session, client_transfer(client, &output,
+                                                 "/v1/vms/%s/processes/%s/output?encoding=base64",
+                                                 vm, process));
+}

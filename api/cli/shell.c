@@ -1,0 +1,35 @@
+#include "api/cli/session.h"
+#include "api/cli/verbs.h"
+
+static const struct flag shell_flags[] = {
+    {"env", 'e', FLAG_ENV, "KEY[=VALUE]", "set a variable, or pass yours on; repeatable"},
+    {"cwd", 'w', FLAG_TEXT, "DIR", "start in this directory of the guest"},
+    {"user", 'u', FLAG_TEXT, "USER[:GROUP]", "be this user"},
+    {0},
+};
+
+static struct error *shell(struct invocation *invocation)
+{
+    char *words[] = {"/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec /bin/sh",
+                     NULL};
+    AUTO_JSON json_t *request = NULL;
+    AUTO_CLOSE int signal_fd = -1;
+    TRY(json_put(invocation->flags, "interactive", json_true()));
+    TRY(json_put(invocation->flags, "tty", json_boolean(isatty(STDIN_FILENO))));
+    TRY(session_request(invocation, words, &request));
+    TRY(session_catch_signals(&signal_fd));
+    return session_run(invocation, invocation->operands[0], request, signal_fd);
+}
+
+const struct verb verb_shell = {
+    .name = "shell",
+    .operands = "VM",
+    .summary = "Open a terminal in a VM: bash if it has one, else sh",
+    .examples = "cloche shell task\n"
+                "cloche shell -u nobody -w /tmp task",
+    .flags = {shell_flags, client_flags},
+    .min_operands = 1,
+    .max_operands = 1,
+    .failure_code = EXIT_CLOCHE_FAILED,
+    .run = shell,
+};

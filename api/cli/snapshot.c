@@ -1,0 +1,95 @@
+#include <stdio.h>
+
+#include "api/cli/table.h"
+#include "api/cli/verbs.h"
+
+static const struct flag take_flags[] = {
+    {"name", 0, FLAG_TEXT, "NAME", "the snapshot's name", "name"},
+    {"label", 'l', FLAG_LABELS, "KEY=VALUE", "set a label; repeatable", "labels"},
+    {0},
+};
+
+static struct error *take(struct invocation *invocation)
+{
+    AUTO_JSON json_t *request = json_object(), *snapshot = NULL;
+    TRY(flags_to_fields(invocation, take_flags, request));
+    if (invocation->operand_count > 1)
+        TRY(json_put(request, "name", json_from_text(invocation->operands[1])));
+    TRY(client_call(invocation->client, "POST", request, &snapshot, "/v1/vms/%s/snapshots",
+                    invocation->operands[0]));
+    if (json_true_at(invocation->flags, "json"))
+        print_json(snapshot);
+    else
+        puts(json_text_at(snapshot, "id"));
+    return NULL;
+}
+
+static const struct verb verb_take = {
+    .name = "create",
+    .operands = "VM [NAME]",
+    .summary = "Save a VM's memory, disk and devices, and print the snapshot's id",
+    .examples = "cloche snapshot create task clean",
+    .flags = {take_flags, json_flags, client_flags},
+    .min_operands = 1,
+    .max_operands = 2,
+    .run = take,
+};
+
+static const struct column columns[] = {
+    {"ID", "id"},
+    {"NAME", "name"},
+    {"PARENT", "parent"},
+    {"IMAGE", "image"},
+    {"SIZE", "bytes", COLUMN_BYTES},
+    {"CREATED", "created_at", COLUMN_AGE},
+    {"LABELS", "labels"},
+    {0},
+};
+
+static struct error *list(struct invocation *invocation)
+{
+    AUTO_JSON json_t *snapshots = NULL;
+    TRY(client_list(invocation->client, "snapshots", json_object_get(invocation->flags, "label"),
+                    &snapshots));
+    print_list(invocation->flags, columns, snapshots);
+    return NULL;
+}
+
+static const struct verb verb_list = {
+    .name = "ls",
+    .alias = "list",
+    .summary = "List snapshots",
+    .examples = "cloche snapshot ls -l team=evals",
+    .flags = {list_flags, json_flags, client_flags},
+    .run = list,
+};
+
+static struct error *delete_one(struct client *client, const char *snapshot)
+{
+    return client_call(client, "DELETE", NULL, NULL, "/v1/snapshots/%s", snapshot);
+}
+
+static struct error *delete_all(struct invocation *invocation)
+{
+    return for_each_operand(invocation, delete_one);
+}
+
+static const struct verb verb_delete = {
+    .name = "rm",
+    .alias = "delete",
+    .operands = "SNAPSHOT...",
+    .summary = "Delete snapshots; what was made from them is not harmed",
+    .examples = "cloche snapshot rm clean",
+    .flags = {client_flags},
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
+    .run = delete_all,
+};
+
+const struct verb verb_snapshot = {
+    .name = "snapshot",
+    .summary = "Take, list and delete snapshots",
+    .examples = "cloche snapshot create task clean\n"
+                "cloche create --snapshot clean --name copy",
+    .verbs = (const struct verb *const[]){&verb_take, &verb_list, &verb_delete, NULL},
+};

@@ -1,0 +1,119 @@
+#include "api/cli/table.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    CELL_BYTES = 128,
+    COLUMNS_MAX = 16,
+    GAP = 3,
+};
+
+static void format_bytes(char cell[static CELL_BYTES], double size)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    for (; size >= 1024 && unit + 1 < ARRAY_SIZE(units); unit++)
+        size /= 1024;
+    snprintf(cell, CELL_BYTES, "%.*f %s", size < 100 && size != (int)size, size, units[unit]);
+}
+
+static void format_age(char cell[static CELL_BYTES], const char *time_text)
+{
+    static const struct {
+        const char *name;
+        long seconds;
+    } units[] = {{"day", 86400}, {"hour", 3600}, {"minute", 60}, {"second", 1}};
+    struct tm parts = {0};
+    if (!strptime(time_text, "%Y-%m-%dT%H:%M:%S", &parts))
+        return;
+    long age = MAX(time(NULL) - timegm(&parts), 0);
+    size_t unit = 0;
+    while (age < units[unit].seconds && unit + 1 < ARRAY_SIZE(units))
+        unit++;
+    long count = age / units[unit].seconds;
+    snprintf(cell, CELL_BYTES, "%ld %s%s ago", count, units[unit].name, count == 1 ? "" : "s");
+}
+
+static void format_labels(char cell[static CELL_BYTES], json_t *labels)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(labels, key, value) {
+        size_t length = strlen(cell);
+        snprintf(cell + length, CELL_BYTES - length, "%s%s=%s", length ? "," : "", key,
+                 json_string_value(value));
+    }
+}
+
+static void make_printable(char *text)
+{
+    for (unsigned char *byte = (unsigned char *)text; *byte; byte++) {
+        if (byte[0] == 0xc2 && byte[1] >= 0x80 && byte[1] < 0xa0) /* U+0080 to U+009F */
+            byte[0] = byte[1] = '?';
+        if (*byte < ' ' || *byte == 0x7f)
+            *byte = '?';
+    }
+}
+
+/* With `item` NULL, the column's title. */
+static void format_cell(char cell[static CELL_BYTES], const struct column *column,
+                        const json_t *item)
+{
+    json_t *value = json_object_get(item, column->member);
+    cell[0] = '\0';
+    if (!item)
+        snprintf(cell, CELL_BYTES, "%s", column->title);
+    else if (json_is_object(value))
+        format_labels(cell, value);
+    else if (json_is_string(value) && column->format == COLUMN_AGE)
+        format_age(cell, json_string_value(value));
+    else if (json_is_string(value))
+        snprintf(cell, CELL_BYTES, "%s", json_string_value(value));
+    else if (json_is_integer(value) && column->format == COLUMN_PLAIN)
+        snprintf(cell, CELL_BYTES, "%lld", json_integer_value(value));
+    else if (json_is_integer(value))
+        format_bytes(cell, json_number_value(value) * (column->format == COLUMN_MIB ? MIB : 1));
+    if (!cell[0])
+        snprintf(cell, CELL_BYTES, "-");
+    make_printable(cell);
+}
+
+void print_table(const struct column *columns, const json_t *items)
+{
+    int widths[COLUMNS_MAX] = {0};
+    char cell[CELL_BYTES];
+    for (size_t row = 0; row <= json_array_size(items); row++) {
+        for (size_t i = 0; columns[i].title; i++) {
+            format_cell(cell, &columns[i], row ? json_array_get(items, row - 1) : NULL);
+            widths[i] = MAX(widths[i], (int)strlen(cell) + GAP);
+        }
+    }
+    for (size_t row = 0; row <= json_array_size(items); row++) {
+        for (size_t i = 0; columns[i].title; i++) {
+            format_cell(cell, &columns[i], row ? json_array_get(items, row - 1) : NULL);
+            printf("%-*s", columns[i + 1].title ? widths[i] : 0, cell);
+        }
+        putchar('\n');
+    }
+}
+
+void print_json(const json_t *value)
+{
+    json_dumpf(value, stdout, JSON_INDENT(2));
+    putchar('\n');
+}
+
+void print_list(const json_t *flags, const struct column *columns, const json_t *items)
+{
+    size_t index;
+    json_t *item;
+    if (json_true_at(flags, "json"))
+        print_json(items);
+    else if (!json_true_at(flags, "quiet"))
+        print_table(columns, items);
+    else
+        json_array_foreach(items, index, item)
+            puts(json_text_at(item, columns[0].member));
+}

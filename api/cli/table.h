@@ -1,0 +1,25 @@
+/* What the CLI prints of the daemon's answers. */
+#pragma once
+
+#include "api/json.h"
+
+enum column_format {
+    COLUMN_PLAIN, /* a string, a number, or labels as KEY=VALUE */
+    COLUMN_BYTES,
+    COLUMN_MIB,
+    COLUMN_AGE, /* of a time */
+};
+
+/* A table ends with an entry that has no title. */
+struct column {
+    const char *title;
+    const char *member;
+    enum column_format format;
+};
+
+/* Control characters are shown as '?'. */
+void print_table(const struct column *columns, const json_t *items);
+void print_json(const json_t *value);
+
+/* A table, or with --json an array, or with --quiet the first column alone. */
+void print_list(const json_t *flags, const struct column *columns, const json_t *items);

@@ -1,0 +1,67 @@
+/* A verb of the command line: its flags, its help, and what runs it. */
+#pragma once
+
+#include "api/cli/client.h"
+
+enum flag_type {
+    FLAG_SWITCH,
+    FLAG_TEXT,
+    FLAG_PATH, /* made absolute, since the daemon has another working directory */
+    FLAG_NUMBER,
+    FLAG_MIB,    /* a number of mebibytes, or of gibibytes with "g" after it */
+    FLAG_LIST,   /* repeated: an array */
+    FLAG_LABELS, /* repeated KEY=VALUE: an object */
+    FLAG_ENV,    /* the same, and a bare KEY takes its value from the environment */
+};
+
+/* A table ends with an entry that has no name. */
+struct flag {
+    const char *name;
+    char letter; /* or 0 */
+    enum flag_type type;
+    const char *value_name;
+    const char *help;
+    const char *field; /* of a request, for flags_to_fields */
+};
+
+/* --socket, which makes a verb a client of the daemon, and --json. */
+extern const struct flag client_flags[], json_flags[];
+
+struct invocation {
+    json_t *flags; /* the given ones, by name */
+    char **operands;
+    size_t operand_count;
+    struct client *client; /* for a verb with client_flags */
+    int exit_code;         /* 0 unless the verb sets it; after an error, 1 unless the verb set it */
+};
+
+#define VERB_FLAG_TABLES_MAX 6
+
+struct verb {
+    const char *name;
+    const char *alias;    /* or NULL */
+    const char *operands; /* as the help shows them */
+    const char *summary;
+    const char *details;  /* a paragraph, or NULL */
+    const char *examples; /* lines */
+    const struct flag *flags[VERB_FLAG_TABLES_MAX];
+    size_t min_operands, max_operands;
+    bool takes_command; /* flags end at the first operand */
+    int failure_code;   /* the exit code for a mistake in the command line or an error, if not 1 */
+
+    /* One of these. */
+    struct error *(*run)(struct invocation *invocation);
+    int (*main)(int argc, char **argv); /* does its own parsing */
+    const struct verb *const *verbs;    /* ends with NULL */
+};
+
+/* Runs `verb` with the words that follow `argv[0]`, and returns the exit code. */
+int verb_main(const struct verb *verb, const char *title, int argc, char **argv);
+
+/* Copies the given flags of a table into a request, each under its `field`. */
+MUST_CHECK struct error *flags_to_fields(const struct invocation *invocation,
+                                         const struct flag *table, json_t *request);
+
+/* Runs `act` on each operand, goes on after a failure, and prints each one that succeeded. */
+MUST_CHECK struct error *for_each_operand(struct invocation *invocation,
+                                          struct error *(*act)(struct client *, const char *));

@@ -1,0 +1,15 @@
+/* The verbs of `cloche`, and the flags that several of them take. */
+#pragma once
+
+#include "api/cli/verb.h"
+
+extern const struct verb verb_serve, verb_run, verb_create, verb_ps, verb_inspect, verb_exec,
+    verb_shell, verb_logs, verb_forward, verb_pause, verb_resume, verb_rm, verb_snapshot;
+
+/* The fields of POST /v1/vms. */
+extern const struct flag create_flags[];
+
+/* --label as a filter, and --quiet. */
+extern const struct flag list_flags[];
+
+int cli_doctor(int argc, char **argv);
