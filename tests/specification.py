@@ -1,0 +1,2 @@
+def check_answer(method, route, answer):
+    pass

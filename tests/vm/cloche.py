@@ -1,0 +1,229 @@
+"""The tests' view of Cloche: a daemon's process, its API over the Unix socket, and a VM."""
+
+import contextlib
+import http.client
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlencode
+
+from tests import specification
+
+TOP = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("CLOCHE_BUILD", TOP / "build"))
+CLOCHE = BUILD / "cloche"
+SOAK = os.environ.get("CLOCHE_SOAK") == "1"
+
+# Only a hang takes this long, also on a busy emulated host.
+PATIENCE_S = 300
+
+
+def wait_for(condition, what):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def process_exists(pid):
+    return Path(f"/proc/{pid}").exists()
+
+
+class Connection(http.client.HTTPConnection):
+    def __init__(self, path):
+        super().__init__("localhost", blocksize=256 * 1024)
+        self.path = path
+
+    def connect(self):
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(PATIENCE_S)
+        directory = os.open(self.path.parent, os.O_PATH)
+        try:
+            self.sock.connect(f"/proc/self/fd/{directory}/{self.path.name}")
+        finally:
+            os.close(directory)
+
+
+@dataclass
+class Answer:
+    status: int
+    content_type: str
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    def expect(self, status):
+        """The body, parsed if it is JSON."""
+        assert self.status == status, self.body[:4000].decode(errors="replace")
+        return self.json if self.content_type == "application/json" else self.body
+
+    def expect_error(self, status, code):
+        """The error's message."""
+        error = self.expect(status)["error"]
+        assert error["code"] == code, error
+        return error["message"]
+
+
+class Daemon:
+    """`cloche serve` on real KVM. Every answer is checked against api/openapi.yaml."""
+
+    def __init__(self, directory, *arguments):
+        self.socket = directory / "cloche.sock"
+        self.state = directory / "state"
+        self.arguments = arguments
+        self.process = None
+
+    @property
+    def command(self):
+        places = ["--socket", self.socket, "--state-dir", self.state]
+        return [CLOCHE, "serve", "--accel", "kvm", "--quiet", *places, *self.arguments]
+
+    def start(self):
+        self.process = subprocess.Popen(self.command, stdin=subprocess.DEVNULL)
+        wait_for(self._answers, "the daemon")
+        return self
+
+    def _answers(self):
+        assert self.process.poll() is None, "the daemon has ended"
+        with contextlib.suppress(OSError):
+            return self.request("GET", "/v1/info").status == 200
+        return False
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process:
+            self.process.send_signal(how)
+            status = self.process.wait(PATIENCE_S)
+            self.process = None
+            assert status == (-how if how == signal.SIGKILL else 0)
+
+    def restart(self, how=signal.SIGTERM):
+        self.stop(how)
+        self.start()
+
+    def send(self, method, route, body=None, *, query=None, headers=None):
+        """The connection, with the request sent. A dict goes as JSON, all else as it is."""
+        connection = Connection(self.socket)
+        url = f"{route}?{urlencode(query, doseq=True)}" if query else route
+        content = json.dumps(body).encode() if isinstance(body, dict) else body
+        connection.request(method, url, content, headers or {})
+        return connection
+
+    def request(self, method, route, body=None, **options):
+        with contextlib.closing(self.send(method, route, body, **options)) as connection:
+            response = connection.getresponse()
+            answer = Answer(response.status, response.getheader("Content-Type"), response.read())
+        specification.check_answer(method, route, answer)
+        return answer
+
+    def create(self, **fields):
+        return Vm(self, self.request("POST", "/v1/vms", fields).expect(201))
+
+    def list(self, kind="vms", **query):
+        return self.request("GET", f"/v1/{kind}", query=query).expect(200)[kind]
+
+    def clear(self, keep=()):
+        """Destroys the VMs, but for the ids in `keep`, and deletes the snapshots."""
+        for kind in "vms", "snapshots":
+            for item in self.list(kind):
+                if item["id"] not in keep:
+                    self.request("DELETE", f"/v1/{kind}/{item['id']}").expect(204)
+
+    def files(self, *directories):
+        """What the state directory holds of VMs and snapshots."""
+        roots = [self.state / name for name in directories or ("vms", "layers")]
+        return sorted(path for root in roots for path in root.rglob("*"))
+
+    def children(self):
+        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        pids = []
+        for task in tasks:
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                pids += [int(pid) for pid in task.read_text().split()]
+        return sorted(pids)
+
+    def cli(self, *arguments, **options):
+        environment = {**os.environ, "CLOCHE_SOCKET": str(self.socket)}
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        return subprocess.run(
+            [CLOCHE, *arguments],
+            env=environment,
+            capture_output=True,
+            timeout=PATIENCE_S,
+            check=False,
+            **options,
+        )
+
+
+class Vm:
+    """As a context manager, it is destroyed at the end."""
+
+    def __init__(self, daemon, description):
+        self.daemon = daemon
+        self.created = description
+        self.id = description["id"]
+        self.pid = description["pid"]
+        self.route = f"/v1/vms/{self.id}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.destroy()
+
+    def send(self, method, route="", body=None, **options):
+        return self.daemon.send(method, self.route + route, body, **options)
+
+    def request(self, method, route="", body=None, **options):
+        return self.daemon.request(method, self.route + route, body, **options)
+
+    def describe(self):
+        return self.request("GET").expect(200)
+
+    def wait_until_ended(self):
+        wait_for(lambda: self.describe()["reason"], "the VM's end")
+        return self.describe()
+
+    def exec(self, cmd=None, **fields):
+        return self.request("POST", "/exec", {"cmd": cmd, **fields}).expect(200)
+
+    def run(self, cmd=None, **fields):
+        """The standard output of a command that must succeed."""
+        result = self.exec(cmd, **fields)
+        assert result["exit_code"] == 0, result
+        return result["stdout"]
+
+    def start(self, cmd=None, **fields):
+        """Starts a background process, and returns its route below the VM's."""
+        process = self.request("POST", "/processes", {"cmd": cmd, **fields}).expect(201)
+        return f"/processes/{process['id']}"
+
+    def write(self, path, content, **query):
+        self.request("PUT", "/files", content, query={"path": path, **query}).expect(204)
+
+    def read(self, path, **query):
+        return self.request("GET", "/files", query={"path": path, **query}).expect(200)
+
+    def console(self):
+        return self.request("GET", "/console").expect(200).decode(errors="replace")
+
+    def pause(self):
+        return self.request("POST", "/pause").expect(200)
+
+    def resume(self):
+        return self.request("POST", "/resume").expect(200)
+
+    def snapshot(self, **fields):
+        return self.request("POST", "/snapshots", fields).expect(201)
+
+    def destroy(self):
+        self.request("DELETE").expect(204)

@@ -1,0 +1,49 @@
+"""Fixtures for tests on real guests. Run them with `scripts/test vm`."""
+
+import pytest
+
+pytest.register_assert_rewrite("tests.vm.cloche")
+
+from tests.vm.cloche import Daemon  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def _shared_daemon(tmp_path_factory):
+    daemon = Daemon(tmp_path_factory.mktemp("daemon")).start()
+    yield daemon
+    daemon.stop()
+
+
+@pytest.fixture(scope="module")
+def shared_vm(_shared_daemon):
+    """One default VM for all the tests of a file, which must leave it running and sound."""
+    with _shared_daemon.create() as vm:
+        yield vm
+
+
+@pytest.fixture
+def daemon(_shared_daemon):
+    """A daemon that other tests use too. The VMs and snapshots that a test makes go at its end."""
+    before = {item["id"] for kind in ("vms", "snapshots") for item in _shared_daemon.list(kind)}
+    yield _shared_daemon
+    _shared_daemon.clear(keep=before)
+
+
+@pytest.fixture
+def vm(daemon):
+    """A default VM that the test may do anything to."""
+    return daemon.create()
+
+
+@pytest.fixture
+def start_daemon(tmp_path):
+    """Starts a daemon of the test's own, to restart, kill or count; takes more of its arguments."""
+    started = []
+
+    def start(*arguments, directory=tmp_path):
+        started.append(Daemon(directory, *arguments))
+        return started[-1].start()
+
+    yield start
+    for daemon in started:
+        daemon.stop()
