@@ -1,1 +1,856 @@
 openapi: 3.1.0
+info:
+  title: Cloche
+  version: "1"
+  license: {name: Apache-2.0, identifier: Apache-2.0}
+  description: |
+    MicroVMs over HTTP on a Unix socket.
+
+    A body is JSON whatever its Content-Type, except for uploads. An empty body is `{}`, and a
+    member that is null counts as absent. An unknown member or query parameter is a 400.
+    Lengths of strings are in bytes. `GET /v1/info` gives the limits.
+servers:
+  - url: http://localhost
+
+paths:
+  /v1/info:
+    get:
+      operationId: getInfo
+      summary: Describe the daemon
+      responses:
+        "200":
+          description: The daemon
+          content: {application/json: {schema: {$ref: "#/components/schemas/Info"}}}
+        4XX: {$ref: "#/components/responses/Error"}
+
+  /openapi.yaml:
+    get:
+      operationId: getSpecification
+      summary: Get this document
+      responses:
+        "200":
+          description: This document
+          content: {application/yaml: {}}
+        4XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms:
+    post:
+      operationId: createVm
+      summary: Boot an image or restore a snapshot
+      description: Answers once the VM takes tool calls. After a failure nothing is left.
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/CreateVm"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Vm"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listVms
+      summary: List VMs, the oldest first
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/After"
+        - $ref: "#/components/parameters/Label"
+      responses:
+        "200":
+          description: A page of VMs
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [vms, next]
+                properties:
+                  vms: {type: array, items: {$ref: "#/components/schemas/Vm"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    get:
+      operationId: getVm
+      summary: Describe a VM
+      responses: &vm-responses
+        "200": {$ref: "#/components/responses/Vm"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    patch:
+      operationId: changeVm
+      summary: Change a VM's labels or its time to live
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                labels:
+                  description: Merged into the present ones. A null value removes that label.
+                  type: object
+                  additionalProperties: {type: [string, "null"]}
+                ttl_s:
+                  description: Counted from now. Null lets the VM live until it is destroyed.
+                  type: [integer, "null"]
+                  minimum: 1
+                  maximum: 31622400
+      responses: *vm-responses
+    delete:
+      operationId: destroyVm
+      summary: Destroy a VM in any state
+      description: Its snapshots stay.
+      responses: &no-content
+        "204": {description: Done}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/pause:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    post:
+      operationId: pauseVm
+      summary: Stop a VM's processors
+      description: Idempotent. Calls in progress wait; new ones are a 409.
+      responses: *vm-responses
+
+  /v1/vms/{vm}/resume:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    post:
+      operationId: resumeVm
+      summary: Let a paused VM run
+      description: Idempotent.
+      responses: *vm-responses
+
+  /v1/vms/{vm}/console:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    get:
+      operationId: getConsole
+      summary: Get the end of the serial log, also of a VM that has ended
+      responses:
+        "200":
+          description: What the guest wrote, unfiltered
+          content: {text/plain: {}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/exec:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    post:
+      operationId: exec
+      summary: Run a command to its end
+      description: |
+        A command that ran is a 200 whatever its exit code; one that could not start is a 422.
+        The answer comes when the first process exits, and its children live on. If the client
+        hangs up before that, they are all killed.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Exec"}}}
+      responses:
+        "200":
+          description: The result, or if the client accepts NDJSON one event on each line
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/ExecResult"}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Event"}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/processes:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    post:
+      operationId: startProcess
+      summary: Start a command in the background
+      description: It outlives the client and the daemon, and goes on in every copy of the VM.
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/StartProcess"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Process"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listProcesses
+      summary: List background processes, running and lately finished, the oldest first
+      responses:
+        "200":
+          description: All of them
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [processes]
+                properties:
+                  processes: {type: array, items: {$ref: "#/components/schemas/Process"}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/processes/{id}:
+    parameters: &process-path
+      - $ref: "#/components/parameters/Vm"
+      - $ref: "#/components/parameters/Process"
+    get:
+      operationId: getProcess
+      summary: Describe a process, or wait for its end
+      parameters:
+        - name: wait_ms
+          in: query
+          description: Answer when the process has exited, or after this long.
+          schema: &wait {type: integer, minimum: 0, maximum: 31622400000, default: 0}
+      responses:
+        "200": {$ref: "#/components/responses/Process"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteProcess
+      summary: Kill a process with all its descendants, and forget it
+      responses: *no-content
+
+  /v1/vms/{vm}/processes/{id}/output:
+    parameters: *process-path
+    get:
+      operationId: readOutput
+      summary: Read a background process's output
+      description: The guest keeps the latest mebibyte of both streams together, under one offset.
+      parameters:
+        - $ref: "#/components/parameters/Offset"
+        - name: wait_ms
+          in: query
+          description: If there is nothing at `offset` and the process runs, wait up to this long.
+          schema: *wait
+        - {name: encoding, in: query, schema: {$ref: "#/components/schemas/Encoding"}}
+      responses:
+        "200":
+          description: What there is, or if the client accepts NDJSON events until the exit
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Output"}}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Event"}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/processes/{id}/stdin:
+    parameters: *process-path
+    post:
+      operationId: writeStdin
+      summary: Write to a process's standard input, and perhaps close it
+      description: Answers once all of `data` is in the process's pipe or terminal.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                data: {type: string}
+                encoding: {$ref: "#/components/schemas/Encoding"}
+                close: {type: boolean, default: false, description: "On a terminal, types Ctrl-D."}
+      responses:
+        "200":
+          description: How much was written
+          content:
+            application/json:
+              schema: {type: object, required: [bytes], properties: {bytes: {type: integer}}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/processes/{id}/signal:
+    parameters: *process-path
+    post:
+      operationId: signalProcess
+      summary: Signal a process's group; KILL reaches every descendant
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                signal:
+                  description: A number, or a name with or without "SIG".
+                  type: [string, integer]
+                  minimum: 1
+                  maximum: 64
+                  default: TERM
+      responses:
+        "200":
+          description: The signal's number
+          content:
+            application/json:
+              schema: {type: object, required: [signal], properties: {signal: {type: integer}}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/processes/{id}/resize:
+    parameters: *process-path
+    post:
+      operationId: resizeTerminal
+      summary: Set the size of a process's terminal
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/TerminalSize"}}}
+      responses:
+        "200":
+          description: The new size
+          content: {application/json: {schema: {$ref: "#/components/schemas/TerminalSize"}}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/processes/{id}/attach:
+    parameters: *process-path
+    post:
+      operationId: attach
+      summary: Join the connection to a background process's input and output
+      description: |
+        Both output streams come as they are, from `offset`, until the process exits. Hanging up
+        leaves the process running and its input open.
+      parameters:
+        - $ref: "#/components/parameters/Upgrade"
+        - $ref: "#/components/parameters/Offset"
+      responses: &upgraded
+        "101": {description: The connection now carries plain bytes in both directions}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/ports/{port}:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+      - {name: port, in: path, required: true, schema: {type: integer, minimum: 1, maximum: 65535}}
+    post:
+      operationId: connectPort
+      summary: Join the connection to a TCP port on the guest's loopback
+      description: It needs no network in the guest. A half-close is passed on.
+      parameters:
+        - $ref: "#/components/parameters/Upgrade"
+      responses: *upgraded
+
+  /v1/vms/{vm}/files:
+    parameters: &file-parameters
+      - $ref: "#/components/parameters/Vm"
+      - $ref: "#/components/parameters/Path"
+      - $ref: "#/components/parameters/User"
+    put:
+      operationId: writeFile
+      summary: Write a file of any size
+      description: |
+        Makes the parent directories and follows symbolic links. The file is replaced in one step
+        once all of it has come, so a failure leaves the old one. A file that cannot be replaced
+        (in /proc, mounted, or in a directory that the user cannot write) is written in place.
+      parameters:
+        - name: mode
+          in: query
+          description: In octal. By default the old file's, or 0644.
+          schema: {type: string, pattern: "^0*[0-7]{1,4}$", maxLength: 16}
+        - $ref: "#/components/parameters/Owner"
+      requestBody:
+        content: {application/octet-stream: {}}
+      responses: *no-content
+    get:
+      operationId: readFile
+      summary: Read a regular file
+      parameters:
+        - $ref: "#/components/parameters/Offset"
+        - {name: length, in: query, description: At most this much., schema: {type: integer, minimum: 0}}
+      responses:
+        "200":
+          description: Its bytes, chunked. After a failure the last chunk is missing.
+          content: {application/octet-stream: {}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteFile
+      summary: Remove a file, a link or a directory
+      parameters:
+        - name: recursive
+          in: query
+          description: With all that is below it on the same file system.
+          schema: {type: boolean, default: false}
+      responses: *no-content
+
+  /v1/vms/{vm}/stat:
+    parameters: *file-parameters
+    get:
+      operationId: stat
+      summary: Describe a file
+      parameters:
+        - name: follow
+          in: query
+          description: Describe what a symbolic link leads to.
+          schema: {type: boolean, default: false}
+      responses:
+        "200":
+          description: The file
+          content: {application/json: {schema: {$ref: "#/components/schemas/Entry"}}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/dir:
+    parameters: *file-parameters
+    get:
+      operationId: listDirectory
+      summary: List a directory, by name
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/After"
+      responses:
+        "200":
+          description: A page of entries
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [entries, next]
+                properties:
+                  entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/archive:
+    parameters: *file-parameters
+    put:
+      operationId: writeArchive
+      summary: Unpack a tar into a directory, which is made if it is missing
+      description: |
+        The tar may be compressed with gzip, xz or zstd. No entry can leave the directory. Files
+        are replaced; directories that exist keep their mode and owner. A failure leaves what was
+        unpacked before it.
+      parameters:
+        - $ref: "#/components/parameters/Owner"
+        - name: keep_owners
+          in: query
+          description: Give each entry the numeric owner that the tar records.
+          schema: {type: boolean, default: false}
+      requestBody:
+        required: true
+        content: {application/x-tar: {}}
+      responses: *no-content
+    get:
+      operationId: readArchive
+      summary: Get a tree as a tar
+      description: |
+        A directory is the entry "./", and the rest is named relative to it. A file is one entry
+        with its own name. Sockets and the contents of other mounts are left out.
+      responses:
+        "200":
+          description: The tar, chunked. After a failure the last chunk is missing.
+          content: {application/x-tar: {}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/snapshots:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    post:
+      operationId: takeSnapshot
+      summary: Save the memory, disk and devices of one instant
+      description: The VM stays running or paused, and its calls go on.
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                name: {$ref: "#/components/schemas/Name"}
+                labels: {$ref: "#/components/schemas/Labels"}
+                durable: {type: boolean, default: true, description: Sync it before answering.}
+      responses:
+        "201": {$ref: "#/components/responses/Snapshot"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/snapshots:
+    get:
+      operationId: listSnapshots
+      summary: List snapshots, the oldest first
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/After"
+        - $ref: "#/components/parameters/Label"
+      responses:
+        "200":
+          description: A page of snapshots
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [snapshots, next]
+                properties:
+                  snapshots: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/snapshots/{id}:
+    parameters:
+      - {name: id, in: path, required: true, description: An id or a name., schema: {type: string}}
+    get:
+      operationId: getSnapshot
+      summary: Describe a snapshot
+      responses:
+        "200": {$ref: "#/components/responses/Snapshot"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteSnapshot
+      summary: Delete a snapshot
+      description: The VMs and snapshots that descend from it are not harmed.
+      responses: *no-content
+
+components:
+  parameters:
+    Vm: {name: vm, in: path, required: true, description: An id or a name., schema: {type: string}}
+    Process:
+      name: id
+      in: path
+      required: true
+      description: Of a background process, or from the `start` event of a running exec.
+      schema: {type: string}
+    IdempotencyKey:
+      name: Idempotency-Key
+      in: header
+      description: |
+        For a day, the same request with the same key gets the first success's answer and does
+        nothing. Another request with that key is a 409.
+      schema: {type: string, minLength: 1, maxLength: 255}
+    Upgrade:
+      name: Upgrade
+      in: header
+      required: true
+      description: "Sent with `Connection: Upgrade`."
+      schema: {type: string, const: tcp}
+    Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}}
+    After: {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
+    Label:
+      name: label
+      in: query
+      description: "`key=value`, or `key` for any value. If it is repeated, all must hold."
+      schema: {type: array, items: {type: string}}
+    Offset: {name: offset, in: query, schema: {type: integer, minimum: 0, default: 0}}
+    Path:
+      name: path
+      in: query
+      required: true
+      description: In the guest. A relative one starts at the image's working directory.
+      schema: {$ref: "#/components/schemas/Path"}
+    User:
+      name: user
+      in: query
+      description: Whose rights the call has. By default the image's user, or root.
+      schema: {$ref: "#/components/schemas/User"}
+    Owner:
+      name: owner
+      in: query
+      description: Who is to own what is written. By default a replaced file's owner, or `user`.
+      schema: {$ref: "#/components/schemas/User"}
+
+  responses:
+    Error:
+      description: See docs/api.md for the codes
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [error]
+            properties:
+              error: {$ref: "#/components/schemas/Error"}
+    Vm:
+      description: The VM
+      content: {application/json: {schema: {$ref: "#/components/schemas/Vm"}}}
+    Process:
+      description: The process
+      content: {application/json: {schema: {$ref: "#/components/schemas/Process"}}}
+    Snapshot:
+      description: The snapshot
+      content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}
+
+  schemas:
+    Error:
+      type: object
+      required: [code, message]
+      properties:
+        code: {type: string, description: "Stable, for programs.", examples: [vm_not_found]}
+        message: {type: string}
+    Next:
+      description: The `after` of the next page. Null on the last.
+      type: [string, "null"]
+    Name:
+      description: Unique among its kind, and not of the shape of an id.
+      type: string
+      pattern: "^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$"
+    Path: {type: string, minLength: 1, maxLength: 4095}
+    User:
+      description: A name or a number, then perhaps a colon and a group's.
+      type: string
+      minLength: 1
+      maxLength: 255
+    Time: {type: string, format: date-time}
+    Labels: &map
+      type: object
+      maxProperties: 4096
+      propertyNames: {pattern: "^[^=]+$"}
+      additionalProperties: {type: string}
+    Environment: *map
+    Encoding:
+      description: With utf8, output that is not UTF-8 becomes U+FFFD. base64 is exact.
+      type: string
+      enum: [utf8, base64]
+      default: utf8
+
+    Info:
+      type: object
+      required: [version, arch, accelerator, cpu, limits]
+      properties:
+        version: {type: string}
+        arch: {type: string, examples: [x86_64]}
+        accelerator: {type: string, enum: [kvm, emulated]}
+        cpu: {type: string, description: The model that guests see.}
+        limits:
+          description: Null stands for no limit.
+          type: object
+          additionalProperties: {type: [integer, "null"]}
+
+    Drive:
+      type: object
+      additionalProperties: false
+      required: [path]
+      properties:
+        path: {$ref: "#/components/schemas/Path", description: A raw file or a block device.}
+        read_only: {type: boolean, default: false}
+    Network:
+      description: Without `tap`, eth0 is connected to nothing.
+      type: object
+      additionalProperties: false
+      properties:
+        tap: {type: string, minLength: 1, maxLength: 15, description: A TAP device that exists.}
+        address: {type: string, examples: [192.0.2.2/24]}
+        gateway: {type: string, examples: [192.0.2.1]}
+    Vsock:
+      description: |
+        The daemon listens on the Unix socket `path`. A client writes "CONNECT <port>\n", reads
+        "OK <number>\n", and is joined to that vsock port. A guest that dials port N of the host
+        (CID 2) is joined to the socket `path`_N. Port 707 is the agent's.
+      type: object
+      additionalProperties: false
+      required: [path]
+      properties:
+        path: {$ref: "#/components/schemas/Path"}
+
+    CreateVm:
+      description: |
+        With `snapshot`, the sizes, image, kernel and drives are the snapshot's, and `env` is added
+        to its environment. Labels, `network` and `vsock` are never inherited.
+      type: object
+      additionalProperties: false
+      properties:
+        name: {$ref: "#/components/schemas/Name", description: Also the guest's host name.}
+        image: {type: string, minLength: 1, default: default}
+        snapshot: {type: string, minLength: 1, description: An id or a name.}
+        vcpus: {type: integer, minimum: 1, maximum: 32, default: 1}
+        memory_mib: {type: integer, minimum: 64, maximum: 65536, default: 256}
+        disk_mib:
+          description: The root disk's size, at least the image's. It takes no space until written.
+          type: integer
+          minimum: 1
+          maximum: 1048576
+        env: {$ref: "#/components/schemas/Environment", description: Overrides the image's.}
+        labels: {$ref: "#/components/schemas/Labels"}
+        ttl_s: {type: integer, minimum: 1, maximum: 31622400, description: Destroy it after this long.}
+        cold: {type: boolean, default: false, description: Insist on a boot of the kernel.}
+        boot_timeout_ms: {type: integer, minimum: 1, maximum: 3600000, default: 60000}
+        network: {$ref: "#/components/schemas/Network"}
+        vsock: {$ref: "#/components/schemas/Vsock"}
+        kernel: {$ref: "#/components/schemas/Path", description: An ELF vmlinux or a bzImage.}
+        initrd: {$ref: "#/components/schemas/Path", description: With the kernel's modules.}
+        cmdline: {type: string, maxLength: 1408, description: Added to the kernel's command line.}
+        drives:
+          description: They appear as /dev/vdb and so on.
+          type: array
+          maxItems: 8
+          items: {$ref: "#/components/schemas/Drive"}
+    Vm:
+      type: object
+      required: [id, name, state, reason, detail, pid, snapshot, labels, created_at, expires_at,
+                 image, image_digest, vcpus, memory_mib, disk_mib, drives]
+      properties:
+        id: {type: string}
+        name: {type: [string, "null"]}
+        state: {type: string, enum: [running, paused, stopped, failed]}
+        reason:
+          description: The first two go with `stopped`, the others with `failed`.
+          enum: [power_off, reboot, panic, triple_fault, hypervisor_error, process_died, null]
+        detail: {type: [string, "null"], description: More about a failure.}
+        pid: {type: [integer, "null"], description: "Of its cloche-vm process, while there is one."}
+        snapshot: {type: [string, "null"], description: The one it last took or started from.}
+        labels: {$ref: "#/components/schemas/Labels"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {type: [string, "null"], format: date-time}
+        network: {$ref: "#/components/schemas/Network"}
+        vsock: {$ref: "#/components/schemas/Vsock"}
+        image: &machine-image {type: string}
+        image_digest: &machine-image-digest {type: string}
+        vcpus: &machine-vcpus {type: integer}
+        memory_mib: &machine-memory-mib {type: integer}
+        disk_mib: &machine-disk-mib {type: integer}
+        drives: &machine-drives {type: array, items: {$ref: "#/components/schemas/Drive"}}
+    Snapshot:
+      type: object
+      required: [id, name, parent, vm, bytes, pause_us, durable, labels, created_at,
+                 image, image_digest, vcpus, memory_mib, disk_mib, drives]
+      properties:
+        id: {type: string}
+        name: {type: [string, "null"]}
+        parent:
+          description: The snapshot that its VM last took or started from. It may be deleted.
+          type: [string, "null"]
+        vm: {type: [string, "null"], description: The id of the VM that took it.}
+        bytes: {type: integer, description: The space that it added to the state directory.}
+        pause_us: {type: integer, description: How long the guest stood still.}
+        durable: {type: boolean}
+        labels: {$ref: "#/components/schemas/Labels"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        image: *machine-image
+        image_digest: *machine-image-digest
+        vcpus: *machine-vcpus
+        memory_mib: *machine-memory-mib
+        disk_mib: *machine-disk-mib
+        drives: *machine-drives
+
+    StartProcess:
+      description: Give `cmd` or `argv`.
+      type: object
+      additionalProperties: false
+      properties:
+        cmd: &command-cmd {type: string, description: A script for /bin/sh -c.}
+        argv: &command-argv
+          description: A bare name is found on the command's own PATH.
+          type: array
+          minItems: 1
+          items: {type: string}
+        env: &command-env {$ref: "#/components/schemas/Environment", description: Overrides the VM's.}
+        cwd: &command-cwd {$ref: "#/components/schemas/Path", description: "By default the image's, or /."}
+        user: &command-user {$ref: "#/components/schemas/User", description: "By default the image's, or root."}
+        timeout_ms: &command-timeout-ms
+          description: Then every descendant is killed. By default there is no timeout.
+          type: integer
+          minimum: 1
+          maximum: 31622400000
+        pty: &command-pty {type: boolean, default: false, description: "A terminal, whose output is all stdout."}
+        rows: &command-rows {type: integer, minimum: 1, maximum: 65535, default: 24}
+        cols: &command-cols {type: integer, minimum: 1, maximum: 65535, default: 80}
+        stdin_open: {type: boolean, default: true, description: "If false, it reads /dev/null."}
+    Exec:
+      description: Give `cmd` or `argv`.
+      type: object
+      additionalProperties: false
+      properties:
+        cmd: *command-cmd
+        argv: *command-argv
+        env: *command-env
+        cwd: *command-cwd
+        user: *command-user
+        timeout_ms: *command-timeout-ms
+        pty: *command-pty
+        rows: *command-rows
+        cols: *command-cols
+        stdin: {type: string}
+        stdin_open:
+          description: In place of `stdin`, take input through the process's stdin route.
+          type: boolean
+          default: false
+        max_output_bytes:
+          description: Of each stream; the rest is dropped. 10 MiB by default, and for events no limit.
+          type: integer
+          minimum: 0
+          maximum: 134217728
+        encoding: {$ref: "#/components/schemas/Encoding", description: Of stdin and the output.}
+    ExecResult:
+      type: object
+      required: [exit_code, signal, timed_out, duration_ms, truncated, stdout, stderr]
+      properties:
+        exit_code: &exit-exit-code {type: integer, description: 128 + N after signal N.}
+        signal: &exit-signal {type: [integer, "null"]}
+        timed_out: &exit-timed-out {type: boolean}
+        duration_ms: &exit-duration-ms {type: integer}
+        truncated: &exit-truncated {type: boolean}
+        stdout: {type: string}
+        stderr: {type: string}
+    Event:
+      description: The first is `start`, and the last is `exit` or `error`. Skip unknown types.
+      oneOf:
+        - type: object
+          required: [type, id, pid]
+          properties: {type: {const: start}, id: {type: string}, pid: {type: integer}}
+        - type: object
+          required: [type, data]
+          properties: {type: {enum: [stdout, stderr]}, data: {type: string}}
+        - description: Output of a background process that was overwritten before it was read.
+          type: object
+          required: [type, bytes]
+          properties: {type: {const: dropped}, bytes: {type: integer}}
+        - type: object
+          required: [type, exit_code, signal, timed_out, duration_ms, truncated]
+          properties:
+            type: {const: exit}
+            exit_code: *exit-exit-code
+            signal: *exit-signal
+            timed_out: *exit-timed-out
+            duration_ms: *exit-duration-ms
+            truncated: *exit-truncated
+        - type: object
+          required: [type, error]
+          properties: {type: {const: error}, error: {$ref: "#/components/schemas/Error"}}
+    Process:
+      type: object
+      required: [id, pid, command, state, pty, started_at, output_bytes, exit_code, signal,
+                 timed_out, duration_ms]
+      properties:
+        id: {type: string}
+        pid: {type: integer, description: In the guest.}
+        command: {type: string, description: The start of its arguments.}
+        state: {type: string, enum: [running, exited]}
+        pty: {type: boolean}
+        started_at: {$ref: "#/components/schemas/Time"}
+        output_bytes: {type: integer, description: The offset of its output's end.}
+        exit_code: {type: [integer, "null"]}
+        signal: {type: [integer, "null"]}
+        timed_out: {type: boolean}
+        duration_ms: {type: integer}
+    Output:
+      type: object
+      required: [stdout, stderr, next_offset, dropped_bytes, process]
+      properties:
+        stdout: {type: string}
+        stderr: {type: string}
+        next_offset: {type: integer}
+        dropped_bytes: {type: integer, description: "From `offset` on, but no longer kept."}
+        process: {$ref: "#/components/schemas/Process"}
+    TerminalSize:
+      type: object
+      additionalProperties: false
+      required: [rows, cols]
+      properties:
+        rows: {type: integer, minimum: 1, maximum: 65535}
+        cols: {type: integer, minimum: 1, maximum: 65535}
+    Entry:
+      type: object
+      required: [name, type, size, mode, uid, gid, modified_at, target]
+      properties:
+        name: {type: string}
+        type:
+          type: string
+          enum: [file, directory, symlink, fifo, socket, character_device, block_device]
+        size: {type: integer}
+        mode: {type: string, description: In octal., examples: ["0644"]}
+        uid: {type: integer}
+        gid: {type: integer}
+        modified_at: {$ref: "#/components/schemas/Time"}
+        target: {type: [string, "null"], description: Of a symbolic link.}

@@ -1,0 +1,74 @@
+"""api/openapi.yaml against the daemon's route table. The VM tests check each real answer."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests import specification
+
+PRINT_ROUTES = Path(__file__).resolve().parents[2] / "build/tests/unit/api/print-routes"
+NO_MAXIMUM = 2**63 - 1
+
+
+@pytest.fixture(scope="module")
+def routes():
+    table = json.loads(subprocess.check_output(PRINT_ROUTES))
+    return {(route["method"], route["path"]): route for route in table}
+
+
+def compare_members(fields, schema, where):
+    assert fields.keys() == schema.get("properties", {}).keys(), where
+    required = {name for name, field in fields.items() if field["required"]}
+    assert required == set(schema.get("required", [])), where
+    for name, field in fields.items():
+        compare_field(field, schema["properties"][name], f"{where} {name}")
+
+
+def compare_field(field, schema, where):
+    types = {schema["type"]} if isinstance(schema["type"], str) else set(schema["type"])
+    assert set(field["type"].split()) == types - {"null"}, where
+    assert field["choices"] == schema.get("enum", []), where
+    if "integer" in types:
+        bounds = schema["minimum"], schema.get("maximum", NO_MAXIMUM)
+        assert (field["min"], field["max"]) == bounds, where
+    for limit in schema.keys() & {"maxLength", "maxItems"}:
+        assert field["max"] == schema[limit], where
+    compare_members(field["members"], schema.get("items", schema), where)
+
+
+def test_both_have_the_same_routes(routes):
+    assert ("POST", "/v1/vms") in routes
+    assert routes.keys() == specification.operations().keys()
+
+
+def test_both_have_the_same_query_parameters(routes):
+    for key, operation in specification.operations().items():
+        query = [parameter for parameter in operation["parameters"] if parameter["in"] == "query"]
+        schema = {
+            "properties": {parameter["name"]: parameter["schema"] for parameter in query},
+            "required": [parameter["name"] for parameter in query if parameter.get("required")],
+        }
+        compare_members(routes[key]["query"], schema, key)
+
+
+def test_both_have_the_same_bodies(routes):
+    for key, operation in specification.operations().items():
+        content = operation.get("requestBody", {}).get("content", {})
+        assert routes[key]["uploads"] == bool(content.keys() - {"application/json"}), key
+        schema = content.get("application/json", {}).get("schema", {})
+        compare_members(routes[key]["body"], schema, key)
+
+
+def test_what_creates_answers_201_and_takes_an_idempotency_key(routes):
+    for key, operation in specification.operations().items():
+        keyed = any(parameter["name"] == "Idempotency-Key" for parameter in operation["parameters"])
+        assert keyed == routes[key]["creates"], key
+        assert not keyed or "201" in operation["responses"], key
+
+
+def test_each_placeholder_of_a_path_is_described():
+    for (_, path), operation in specification.operations().items():
+        described = [f"{{{each['name']}}}" for each in operation["parameters"] if each["in"] == "path"]
+        assert described == [part for part in path.split("/") if part.startswith("{")], path
