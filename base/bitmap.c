@@ -96,6 +96,15 @@ void bitmap_merge(struct bitmap *bitmap, uint64_t first, const uint64_t *words, 
     }
 }
 
+void bitmap_move(struct bitmap *bitmap, struct bitmap *from)
+{
+    for (uint64_t bit = 0; bit < from->block_count * BLOCK_BITS; bit += BLOCK_BITS) {
+        if (from->used[bit / BLOCK_BITS])
+            bitmap_merge(bitmap, bit, from->words + bit / WORD_BITS, BLOCK_BITS / WORD_BITS);
+    }
+    bitmap_clear_all(from);
+}
+
 uint64_t bitmap_find(const struct bitmap *bitmap, bool value, uint64_t first, uint64_t end)
 {
     for (uint64_t bit = first; bit < end;) {

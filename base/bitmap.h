@@ -21,5 +21,8 @@ bool bitmap_test(const struct bitmap *bitmap, uint64_t bit);
 /* Sets the bits that are set in `words`. `first` is a multiple of 64. */
 void bitmap_merge(struct bitmap *bitmap, uint64_t first, const uint64_t *words, size_t word_count);
 
+/* Sets the bits of `from`, a bitmap of the same size, and clears them there. */
+void bitmap_move(struct bitmap *bitmap, struct bitmap *from);
+
 /* The first bit in [first, end) that has `value`, or `end`. */
 uint64_t bitmap_find(const struct bitmap *bitmap, bool value, uint64_t first, uint64_t end);

@@ -17,8 +17,33 @@ struct guest_memory {
     uint8_t *base;
     uint64_t size;
     size_t page_size;
-    struct bitmap *dirty;
+    struct page_changes changes;
 };
+
+static struct error *map_privately(struct guest_memory *memory, uint64_t offset, uint64_t size,
+                                   int fd, uint64_t file_offset)
+{
+    int flags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE | (fd < 0 ? MAP_ANONYMOUS : 0);
+    if (mmap(memory->base + offset, size, PROT_READ | PROT_WRITE, flags, fd, (off_t)file_offset) ==
+        MAP_FAILED)
+        return error_host(errno, "map %" PRIu64 " KiB of guest memory", size / KIB);
+    return NULL;
+}
+
+/* Not MADV_DONTNEED: where a file is mapped, that would bring the file's bytes back. */
+struct error *guest_memory_map_zeros(struct guest_memory *memory, uint64_t offset, uint64_t size)
+{
+    TRY(map_privately(memory, offset, size, -1, 0));
+    /* Dirty logging makes KVM map small pages, so a huge one would only take more of the host. */
+    (void)madvise(memory->base + offset, size, MADV_NOHUGEPAGE);
+    return NULL;
+}
+
+struct error *guest_memory_map_file(struct guest_memory *memory, uint64_t offset, uint64_t size,
+                                    int fd, uint64_t file_offset)
+{
+    return map_privately(memory, offset, size, fd, file_offset);
+}
 
 static struct error *map_between_guards(struct guest_memory *memory)
 {
@@ -29,12 +54,7 @@ static struct error *map_between_guards(struct guest_memory *memory)
         return error_host(errno, "reserve %" PRIu64 " MiB of addresses", memory->size / MIB);
     memory->reservation = (struct iovec){start, length};
     memory->base = start + HUGE_PAGE_BYTES - (uintptr_t)start % HUGE_PAGE_BYTES;
-
-    if (mprotect(memory->base, memory->size, PROT_READ | PROT_WRITE) < 0)
-        return error_host(errno, "map %" PRIu64 " MiB of guest memory", memory->size / MIB);
-    /* Dirty logging makes KVM map small pages, so a huge one would only take more of the host. */
-    (void)madvise(memory->base, memory->size, MADV_NOHUGEPAGE);
-    return NULL;
+    return guest_memory_map_zeros(memory, 0, memory->size);
 }
 
 struct error *guest_memory_new(const struct guest_region *regions, size_t region_count,
@@ -53,7 +73,7 @@ struct error *guest_memory_new(const struct guest_region *regions, size_t region
         new->size += regions[i].size;
     }
     TRY(map_between_guards(new));
-    TRY(bitmap_new(new->size / new->page_size, &new->dirty));
+    TRY(page_changes_init(&new->changes, new));
     *memory = TAKE(new);
     return NULL;
 }
@@ -64,7 +84,7 @@ void guest_memory_free(struct guest_memory *memory)
         return;
     if (memory->reservation.iov_base)
         munmap(memory->reservation.iov_base, memory->reservation.iov_len);
-    bitmap_free(memory->dirty);
+    page_changes_destroy(&memory->changes);
     free(memory);
 }
 
@@ -89,9 +109,9 @@ uint8_t *guest_memory_base(const struct guest_memory *memory)
     return memory->base;
 }
 
-struct bitmap *guest_memory_dirty(const struct guest_memory *memory)
+const struct page_changes *guest_memory_changes(const struct guest_memory *memory)
 {
-    return memory->dirty;
+    return &memory->changes;
 }
 
 struct error *guest_memory_borrow(const struct guest_memory *memory, struct guest_address address,
@@ -118,7 +138,20 @@ void guest_memory_mark(struct guest_memory *memory, struct iovec span)
     uint64_t offset = (uint64_t)((uint8_t *)span.iov_base - memory->base);
     uint64_t first = offset / memory->page_size;
     uint64_t last = (offset + span.iov_len - 1) / memory->page_size;
-    bitmap_set(memory->dirty, first, last - first + 1);
+    bitmap_set(memory->changes.written, first, last - first + 1);
+}
+
+struct error *guest_memory_release(struct guest_memory *memory, struct iovec span)
+{
+    uint64_t offset = (uint64_t)((uint8_t *)span.iov_base - memory->base);
+    uint64_t first = howmany(offset, memory->page_size),
+             end = (offset + span.iov_len) / memory->page_size;
+    if (first >= end)
+        return NULL;
+    TRY(guest_memory_map_zeros(memory, first * memory->page_size,
+                               (end - first) * memory->page_size));
+    bitmap_set(memory->changes.released, first, end - first);
+    return NULL;
 }
 
 struct error *guest_memory_read(const struct guest_memory *memory, struct guest_address address,
@@ -149,4 +182,28 @@ struct error *guest_memory_write_from_file(struct guest_memory *memory,
     struct error *error = read_all_at(fd, span.iov_base, size, file_offset);
     guest_memory_mark(memory, span);
     return error;
+}
+
+struct error *page_changes_init(struct page_changes *changes, const struct guest_memory *memory)
+{
+    TRY(bitmap_new(memory->size / memory->page_size, &changes->written));
+    return bitmap_new(memory->size / memory->page_size, &changes->released);
+}
+
+void page_changes_destroy(struct page_changes *changes)
+{
+    bitmap_free(TAKE(changes->written));
+    bitmap_free(TAKE(changes->released));
+}
+
+void page_changes_move(const struct page_changes *to, const struct page_changes *from)
+{
+    bitmap_move(to->written, from->written);
+    bitmap_move(to->released, from->released);
+}
+
+void page_changes_forget(const struct page_changes *changes)
+{
+    bitmap_clear_all(changes->written);
+    bitmap_clear_all(changes->released);
 }

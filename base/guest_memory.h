@@ -57,6 +57,31 @@ MUST_CHECK struct error *guest_memory_borrow(const struct guest_memory *memory,
                                              struct iovec *span);
 void guest_memory_mark(struct guest_memory *memory, struct iovec span);
 
-/* For KVM and for layers: the whole mapping, and one bit for each of its pages. */
+/* Gives the whole pages of a borrowed range back to the host. They read as zeros from now on. */
+MUST_CHECK struct error *guest_memory_release(struct guest_memory *memory, struct iovec span);
+
+/* The rest is for KVM and for layers, and marks nothing. */
+
 uint8_t *guest_memory_base(const struct guest_memory *memory);
-struct bitmap *guest_memory_dirty(const struct guest_memory *memory);
+
+/* Each replaces whole pages: with zeros, or with a private view of a file. */
+MUST_CHECK struct error *guest_memory_map_zeros(struct guest_memory *memory, uint64_t offset,
+                                                uint64_t size);
+MUST_CHECK struct error *guest_memory_map_file(struct guest_memory *memory, uint64_t offset,
+                                               uint64_t size, int fd, uint64_t file_offset);
+
+/* A bit for each page. One that was released and not written is known to hold zeros. */
+struct page_changes {
+    struct bitmap *written;
+    struct bitmap *released;
+};
+
+const struct page_changes *guest_memory_changes(const struct guest_memory *memory);
+
+MUST_CHECK struct error *page_changes_init(struct page_changes *changes,
+                                           const struct guest_memory *memory);
+void page_changes_destroy(struct page_changes *changes);
+#define AUTO_PAGE_CHANGES __attribute__((cleanup(page_changes_destroy)))
+
+void page_changes_move(const struct page_changes *to, const struct page_changes *from);
+void page_changes_forget(const struct page_changes *changes);

@@ -13,6 +13,14 @@ void layer_map_clear(struct layer_map *map)
     *map = (struct layer_map){0};
 }
 
+static struct layer_piece cut(const struct layer_piece *piece, uint64_t start, uint64_t end)
+{
+    uint64_t offset = piece->extent.offset;
+    if (offset != LAYER_ZERO)
+        offset += start - piece->extent.start;
+    return (struct layer_piece){{start, end - start, offset}, piece->source};
+}
+
 /* Appends what `below` has in [start, end). `*next` is the first piece that may still matter. */
 static void copy_visible(const struct layer_map *below, size_t *next, uint64_t start, uint64_t end,
                          struct layer_map *result)
@@ -20,13 +28,8 @@ static void copy_visible(const struct layer_map *below, size_t *next, uint64_t s
     for (; *next < below->count; ++*next) {
         const struct layer_piece *piece = &below->pieces[*next];
         uint64_t from = MAX(piece->extent.start, start), to = MIN(end_of(&piece->extent), end);
-        if (from < to) {
-            uint64_t offset = piece->extent.offset;
-            if (offset != LAYER_ZERO)
-                offset += from - piece->extent.start;
-            result->pieces[result->count++] =
-                (struct layer_piece){{from, to - from, offset}, piece->source};
-        }
+        if (from < to)
+            result->pieces[result->count++] = cut(piece, from, to);
         if (end_of(&piece->extent) > end)
             return;
     }
@@ -56,7 +59,7 @@ struct error *layer_map_cover(const struct layer_map *below, const struct layer_
     return NULL;
 }
 
-const struct layer_piece *layer_map_find(const struct layer_map *map, uint64_t position)
+struct layer_piece layer_map_at(const struct layer_map *map, uint64_t position, uint64_t end)
 {
     size_t low = 0, high = map->count;
     while (low < high) {
@@ -66,33 +69,38 @@ const struct layer_piece *layer_map_find(const struct layer_map *map, uint64_t p
         else
             high = middle;
     }
-    return low < map->count ? &map->pieces[low] : NULL;
+    const struct layer_piece *next = low < map->count ? &map->pieces[low] : NULL;
+    if (next && next->extent.start <= position)
+        return cut(next, position, MIN(end, end_of(&next->extent)));
+    if (next)
+        end = MIN(end, next->extent.start);
+    return (struct layer_piece){{position, end - position, LAYER_ZERO}, LAYER_INHERITED};
 }
 
 /* Adds the child of `*head` to the map, and makes it the head. */
-static struct error *load_child(int fd, int source, const struct layer_info *top,
+static struct error *load_child(int fd, int source, const struct layer_info *whole,
                                 struct layer_id *head, struct layer_map *map)
 {
     AUTO(layer_free) struct layer *layer = NULL;
     TRY(layer_read(fd, &layer));
     if (!layer->sealed)
         return state_damaged("the layer was never sealed");
-    if (layer->info.content != top->content || layer->info.size != top->size ||
+    if (layer->info.content != whole->content || layer->info.size != whole->size ||
         !layer_id_equal(&layer->info.parent, head))
         return state_damaged("the layer belongs to another snapshot");
     *head = layer->info.id;
     return layer_map_cover(map, layer->extents, layer->extent_count, source, map);
 }
 
-struct error *layer_map_load(const int *fds, size_t depth, const struct layer_info *top,
+struct error *layer_map_load(const int *fds, size_t depth, const struct layer_info *whole,
                              struct layer_map *map)
 {
-    const char *content = top->content == LAYER_MEMORY ? "memory" : "disk";
-    struct layer_id head = {0};
+    const char *content = whole->content == LAYER_MEMORY ? "memory" : "disk";
+    struct layer_id head = whole->parent;
     for (size_t i = 0; i < depth; i++)
-        TRY(error_wrap(load_child(fds[i], (int)i, top, &head, map), "read %s layer %zu of %zu",
+        TRY(error_wrap(load_child(fds[i], (int)i, whole, &head, map), "read %s layer %zu of %zu",
                        content, i + 1, depth));
-    if (!layer_id_equal(&head, &top->id))
+    if (!layer_id_equal(&head, &whole->id))
         return state_damaged("the %s layer belongs to another snapshot", content);
     return NULL;
 }

@@ -22,15 +22,17 @@ MUST_CHECK struct error *layer_map_cover(const struct layer_map *below,
                                          const struct layer_extent *extents, size_t extent_count,
                                          int source, struct layer_map *result);
 
-/* The first piece that ends after `position`, or NULL. */
-const struct layer_piece *layer_map_find(const struct layer_map *map, uint64_t position);
+/* What the map has at `position`, up to `end` at most. In a gap the source is LAYER_INHERITED. */
+#define LAYER_INHERITED (-1)
+struct layer_piece layer_map_at(const struct layer_map *map, uint64_t position, uint64_t end);
 
 /*
- * Maps the sealed layers `fds`, oldest first; a piece's source is its index there. Each must be the
- * child of the one before, and the last must have the content, size and id of `top`.
+ * Maps the sealed layers `fds`, oldest first; a piece's source is its index there. Together they
+ * must be the layer that `whole` describes: the first a child of its parent, each the child of the
+ * one before, and the last with its id.
  */
-MUST_CHECK struct error *layer_map_load(const int *fds, size_t depth, const struct layer_info *top,
-                                        struct layer_map *map);
+MUST_CHECK struct error *layer_map_load(const int *fds, size_t depth,
+                                        const struct layer_info *whole, struct layer_map *map);
 
 /* An index under construction. Starts as zeros. */
 struct layer_index {

@@ -18,6 +18,7 @@ base = declare_dependency(
     'io.c',
     'layer.c',
     'layer_map.c',
+    'layer_merge.c',
     'log.c',
     'loop.c',
     'message.c',

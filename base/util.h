@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -32,6 +33,12 @@ static inline uint64_t align_down(uint64_t value, uint64_t alignment)
 static inline bool range_fits(uint64_t start, uint64_t length, uint64_t limit)
 {
     return start <= limit && length <= limit - start;
+}
+
+static inline bool is_all_zeros(const void *data, size_t size)
+{
+    const uint8_t *bytes = data;
+    return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
 }
 
 /*

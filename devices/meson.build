@@ -7,6 +7,7 @@ virtio = declare_dependency(
 
 devices = {}
 foreach name, component : {
+  'balloon': [virtio, ['balloon/balloon.c']],
   'block': [virtio, ['block/block.c', 'block/overlay.c']],
   'net': [virtio, ['net/net.c']],
   'rng': [virtio, ['rng/rng.c']],

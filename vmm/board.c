@@ -7,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/log.h"
+#include "devices/balloon/balloon.h"
 #include "devices/block/block.h"
 #include "devices/net/net.h"
 #include "devices/rng/rng.h"
@@ -26,7 +27,7 @@ struct board {
     int serial_interrupt_fd;
     int generation_interrupt_fd;
 
-    struct virtio_mmio *places[PLACE_COUNT]; /* NULL where there is no device */
+    struct virtio_mmio *places[PLACE_COUNT];
     size_t place_count;
     struct overlay *disk;
     struct virtio_device *vsock;
@@ -113,6 +114,8 @@ struct error *board_populate(struct board *board, int vm_fd, struct guest_memory
     TRY(plug(board, PLACE_VSOCK, board->vsock));
     TRY(rng_new(board->loop, &device));
     TRY(plug(board, PLACE_RNG, device));
+    TRY(balloon_new(board->loop, &device));
+    TRY(plug(board, PLACE_BALLOON, device));
     for (size_t i = 0; i < backends->drive_count; i++)
         TRY(error_wrap(plug_drive(board, backends, i), "drive %zu", i));
 
@@ -151,8 +154,7 @@ static struct error *make_round(void *context)
     const struct round *round = context;
     for (uint16_t i = 0; i < round->board->place_count; i++) {
         struct virtio_mmio *place = round->board->places[i];
-        if (!place)
-            continue;
+
         switch (round->step) {
         case PAUSE:
             TRY(virtio_mmio_pause(place));

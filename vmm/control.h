@@ -26,6 +26,8 @@ enum control_type {
     CONTROL_RESUME = 6,
     CONTROL_SAVE = 7,
     CONTROL_CONNECT = 8,
+    CONTROL_RESET = 9, /* to the layers that come with it, or else to the head */
+    CONTROL_REBASE = 10,
 };
 
 /* What a descriptor is for. Several of one role count in the order sent. */
@@ -59,7 +61,11 @@ struct control_request {
         } boot;
         struct {
             struct layer_id id;
+            uint32_t live;
         } save;
+        struct {
+            uint32_t check;
+        } reset;
         struct {
             uint32_t port;
             uint32_t announce;

@@ -6,7 +6,6 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
-#include "base/io.h"
 #include "base/log.h"
 #include "vmm/received_files.h"
 #include "vmm/snapshot.h"
@@ -22,7 +21,7 @@ struct server {
 
     struct vm_config config;
     struct vm *vm; /* once booted or restored */
-    struct lineage lineage;
+    struct head head;
 };
 
 static void write_console(void *context, uint8_t byte)
@@ -115,27 +114,26 @@ static struct error *boot(struct server *server, struct control_request *request
     return NULL;
 }
 
-static struct error *restore(struct server *server, const struct control_request *request)
+static struct error *received_layers(const struct server *server, size_t least,
+                                     struct snapshot_layers *layers)
 {
     const struct file_list *memory = &server->files.roles[ROLE_MEMORY_LAYER];
     const struct file_list *disk = &server->files.roles[ROLE_DISK_LAYER];
-    if (memory->count == 0 || memory->count != disk->count)
-        return error_host(EPROTO, "restore from %zu and %zu layers", memory->count, disk->count);
-
-    configure(server, request);
-    struct vm *vm;
-    struct snapshot_layers layers = {memory->fds, disk->fds, memory->count};
-    TRY(snapshot_restore(&server->config, &layers, &server->lineage, &vm));
-    server->vm = vm;
+    if (memory->count < least || memory->count != disk->count)
+        return error_host(EPROTO, "take %zu and %zu layers", memory->count, disk->count);
+    *layers = (struct snapshot_layers){memory->fds, disk->fds, memory->count};
     return NULL;
 }
 
-static struct error *check_not_stopped(struct server *server)
+static struct error *restore(struct server *server, const struct control_request *request)
 {
-    const char *detail;
-    return vm_stop_reason(server->vm, &detail)
-               ? error_input("vm_not_running", "the guest has stopped")
-               : NULL;
+    struct snapshot_layers layers;
+    TRY(received_layers(server, 1, &layers));
+    configure(server, request);
+    struct vm *vm;
+    TRY(snapshot_restore(&server->config, &layers, &server->head, &vm));
+    server->vm = vm;
+    return NULL;
 }
 
 static struct error *save(struct server *server, const struct control_request *request,
@@ -143,20 +141,27 @@ static struct error *save(struct server *server, const struct control_request *r
 {
     struct snapshot_target target = {
         .id = request->save.id,
+        .live = request->save.live,
         .memory = received_file(&server->files, ROLE_NEW_MEMORY_LAYER),
+        .memory_read_only = received_file(&server->files, ROLE_MEMORY_LAYER),
         .disk = received_file(&server->files, ROLE_DISK_LAYER),
         .next_disk_top = received_file(&server->files, ROLE_DISK_TOP),
     };
-    bool was_paused = vm_is_paused(server->vm);
-    uint64_t start = monotonic_us();
-    TRY(vm_pause(server->vm));
-    TRY(check_not_stopped(server));
+    return snapshot_save(server->vm, &server->config, &server->head, &target, pause_us);
+}
 
-    struct error *error = snapshot_save(server->vm, &server->config, &server->lineage, &target);
-    if (!was_paused)
-        vm_resume(server->vm);
-    *pause_us = monotonic_us() - start;
-    return error;
+static struct error *reset(struct server *server, bool check)
+{
+    struct snapshot_layers layers;
+    TRY(received_layers(server, check ? 1 : 0, &layers));
+    return snapshot_reset(server->vm, &server->config, &server->head, &layers, check);
+}
+
+static struct error *rebase(struct server *server)
+{
+    struct snapshot_layers layers;
+    TRY(received_layers(server, 1, &layers));
+    return snapshot_rebase(server->vm, &server->head, &layers);
 }
 
 /* The host's part in a vsock connection, played on the loop's thread. */
@@ -196,7 +201,7 @@ static struct error *handle(struct server *server, struct control_request *reque
     if (!server->vm)
         return error_host(EPROTO, "serve request %u without a machine", request->type);
 
-    TRY(check_not_stopped(server));
+    TRY(vm_check_alive(server->vm));
     switch (request->type) {
     case CONTROL_PAUSE:
         return vm_pause(server->vm);
@@ -205,6 +210,10 @@ static struct error *handle(struct server *server, struct control_request *reque
         return NULL;
     case CONTROL_SAVE:
         return save(server, request, &reply->pause_us);
+    case CONTROL_RESET:
+        return reset(server, request->reset.check);
+    case CONTROL_REBASE:
+        return rebase(server);
     case CONTROL_CONNECT:
         return join(server, (struct joining){.connect = request,
                                              .fd = received_file(&server->files, ROLE_SOCKET)});
@@ -229,7 +238,7 @@ static struct error *serve_request(struct server *server)
     received_files_clear(&server->files);
 
     reply.paused = server->vm && vm_is_paused(server->vm);
-    reply.head = server->lineage.head;
+    reply.head = server->head.id;
     if (error) {
         reply.error_kind = error->kind;
         reply.errnum = error->errnum;

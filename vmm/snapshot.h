@@ -1,12 +1,24 @@
-/* A machine's past: the snapshot it descends from, and making the next. For the control thread. */
+/* Saving a machine, and making or remaking one from a snapshot. For the control thread. */
 #pragma once
 
+#include "vmm/memory_chain.h"
 #include "vmm/vm.h"
 
-/* Starts as zeros for a machine that was booted. */
-struct lineage {
-    struct layer_id head; /* what the dirty pages and the disk's top are relative to */
+/*
+ * The snapshot that a machine last saved or became: what its changed pages and its disk's top are
+ * relative to. All zeros for a machine that was booted.
+ */
+struct head {
+    struct layer_id id;
+    struct memory_chain memory;
+    struct state_writer state;
+    size_t remappings;
 };
+
+/* Puts `next` in the place of `head`, and empties it. */
+void head_replace(struct head *head, struct head *next);
+void head_clear(struct head *head);
+#define AUTO_HEAD __attribute__((cleanup(head_clear)))
 
 /* A snapshot's sealed layers, the oldest ancestor first. Borrowed. */
 struct snapshot_layers {
@@ -17,18 +29,34 @@ struct snapshot_layers {
 
 /* Makes the machine that a snapshot describes, paused. Fills in the sizes of `config`. */
 MUST_CHECK struct error *snapshot_restore(struct vm_config *config,
-                                          const struct snapshot_layers *layers,
-                                          struct lineage *lineage, struct vm **vm);
+                                          const struct snapshot_layers *layers, struct head *head,
+                                          struct vm **vm);
+
+/* The next three leave the machine running or paused, as it was. */
+
+/*
+ * Makes the machine that snapshot, or with no layers its head again. With `check`, compares all of
+ * memory and disk with the layers. After a failure the machine is unchanged or has been abandoned.
+ */
+MUST_CHECK struct error *snapshot_reset(struct vm *vm, const struct vm_config *config,
+                                        struct head *head, const struct snapshot_layers *layers,
+                                        bool check);
+
+/* Takes other layers for the same head. The guest sees no change. */
+MUST_CHECK struct error *snapshot_rebase(struct vm *vm, struct head *head,
+                                         const struct snapshot_layers *layers);
 
 /* Descriptors are borrowed. */
 struct snapshot_target {
     struct layer_id id;
-    int memory;        /* an empty file */
-    int disk;          /* the disk's present top, read-only */
-    int next_disk_top; /* an empty file */
+    bool live;            /* copy most of the memory while the guest runs */
+    int memory;           /* an empty file... */
+    int memory_read_only; /* ...and the way to it that the machine keeps */
+    int disk;             /* the disk's present top, read-only */
+    int next_disk_top;    /* an empty file */
 };
 
-/* Saves a paused machine, and makes the snapshot its head. On failure nothing has changed. */
+/* Makes a snapshot, and that the head. On failure nothing has changed. */
 MUST_CHECK struct error *snapshot_save(struct vm *vm, const struct vm_config *config,
-                                       struct lineage *lineage,
-                                       const struct snapshot_target *target);
+                                       struct head *head, const struct snapshot_target *target,
+                                       uint64_t *pause_us);

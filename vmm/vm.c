@@ -46,6 +46,11 @@ static void handle_stop(void *context, enum machine_stop stop, struct error *err
         vm->stopped(vm->context);
 }
 
+void vm_abandon(struct vm *vm, struct error *error)
+{
+    handle_stop(vm, MACHINE_HYPERVISOR_ERROR, error);
+}
+
 enum machine_stop vm_stop_reason(struct vm *vm, const char **detail)
 {
     pthread_mutex_lock(&vm->stop_lock);
@@ -53,6 +58,13 @@ enum machine_stop vm_stop_reason(struct vm *vm, const char **detail)
     *detail = vm->stop_error ? vm->stop_error->message : "";
     pthread_mutex_unlock(&vm->stop_lock);
     return stop;
+}
+
+struct error *vm_check_alive(struct vm *vm)
+{
+    const char *detail;
+    return vm_stop_reason(vm, &detail) ? error_input("vm_not_running", "the guest has stopped")
+                                       : NULL;
 }
 
 static size_t dirty_log_words(const struct guest_memory *memory, uint64_t size)
@@ -149,7 +161,8 @@ struct error *vm_pause(struct vm *vm)
 
 void vm_resume(struct vm *vm)
 {
-    if (!vm->paused)
+    const char *detail;
+    if (!vm->paused || vm_stop_reason(vm, &detail))
         return;
     vm->paused = false;
     arch_announce_pause(vm->arch);

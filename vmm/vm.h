@@ -24,13 +24,20 @@ MUST_CHECK struct error *vm_new(const struct vm_config *config, struct vm **vm);
 MUST_CHECK struct error *vm_boot(struct vm *vm, const struct boot_files *files,
                                  const char *cpu_model);
 
-/* Both are idempotent. While paused, nothing touches guest memory and no request is in flight. */
+/*
+ * Both are idempotent. While paused, nothing touches guest memory and no request is in flight. A
+ * machine that has stopped does not resume.
+ */
 MUST_CHECK struct error *vm_pause(struct vm *vm);
 void vm_resume(struct vm *vm);
 bool vm_is_paused(const struct vm *vm);
 
+/* Stops a paused machine for good, as a failure of the hypervisor. Takes over `error`. */
+void vm_abandon(struct vm *vm, struct error *error);
+
 /* Why the guest has ended, if it has. `*detail` is empty unless something went wrong. */
 enum machine_stop vm_stop_reason(struct vm *vm, const char **detail);
+MUST_CHECK struct error *vm_check_alive(struct vm *vm);
 
 /* While paused: all state but memory and disk. Loading also starts a new generation. */
 MUST_CHECK struct error *vm_save_state(struct vm *vm, struct state_writer *writer);

@@ -90,6 +90,8 @@ static struct error *error_of_reply(struct control_reply *reply)
         if (strcmp(reply->code, input_codes[i]) == 0)
             return error_input(input_codes[i], "%s", reply->message);
     }
+    if (strcmp(reply->code, "reset_mismatch") == 0)
+        return error_new(ERROR_HOST, 0, reply->code, "%s", reply->message);
     return error_new(ERROR_HOST, reply->errnum, NULL, "%s", reply->message);
 }
 
@@ -323,6 +325,15 @@ struct error *hypervisor_boot(struct hypervisor *hypervisor,
     return finish(&exchange, CONTROL_BOOT, NULL, NULL);
 }
 
+static void attach_layers(struct exchange *exchange, const int *memory_layers,
+                          const int *disk_layers, size_t depth)
+{
+    for (size_t i = 0; i < depth; i++) {
+        attach(exchange, ROLE_MEMORY_LAYER, memory_layers[i]);
+        attach(exchange, ROLE_DISK_LAYER, disk_layers[i]);
+    }
+}
+
 struct error *hypervisor_restore(struct hypervisor *hypervisor,
                                  const struct hypervisor_backends *backends,
                                  const int *memory_layers, const int *disk_layers, size_t depth)
@@ -333,11 +344,27 @@ struct error *hypervisor_restore(struct hypervisor *hypervisor,
     struct exchange exchange;
     begin(&exchange, hypervisor);
     attach_backends(&exchange, kvm, backends);
-    for (size_t i = 0; i < depth; i++) {
-        attach(&exchange, ROLE_MEMORY_LAYER, memory_layers[i]);
-        attach(&exchange, ROLE_DISK_LAYER, disk_layers[i]);
-    }
+    attach_layers(&exchange, memory_layers, disk_layers, depth);
     return finish(&exchange, CONTROL_RESTORE, NULL, NULL);
+}
+
+struct error *hypervisor_reset(struct hypervisor *hypervisor, const int *memory_layers,
+                               const int *disk_layers, size_t depth, bool check)
+{
+    struct exchange exchange;
+    begin(&exchange, hypervisor);
+    attach_layers(&exchange, memory_layers, disk_layers, depth);
+    exchange.request.reset.check = check;
+    return finish(&exchange, CONTROL_RESET, NULL, NULL);
+}
+
+struct error *hypervisor_rebase(struct hypervisor *hypervisor, const int *memory_layers,
+                                const int *disk_layers, size_t depth)
+{
+    struct exchange exchange;
+    begin(&exchange, hypervisor);
+    attach_layers(&exchange, memory_layers, disk_layers, depth);
+    return finish(&exchange, CONTROL_REBASE, NULL, NULL);
 }
 
 struct error *hypervisor_pause(struct hypervisor *hypervisor)
@@ -353,12 +380,21 @@ struct error *hypervisor_resume(struct hypervisor *hypervisor)
 struct error *hypervisor_save(struct hypervisor *hypervisor, const struct hypervisor_save *save,
                               uint64_t *pause_us)
 {
+    /* The machine reads the layer back whenever it is reset. */
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", save->memory);
+    AUTO_CLOSE int memory_read_only = open(path, O_RDONLY | O_CLOEXEC);
+    if (memory_read_only < 0)
+        return error_host(errno, "open the memory layer for reading");
+
     struct exchange exchange;
     begin(&exchange, hypervisor);
     attach(&exchange, ROLE_NEW_MEMORY_LAYER, save->memory);
+    attach(&exchange, ROLE_MEMORY_LAYER, memory_read_only);
     attach(&exchange, ROLE_DISK_LAYER, save->disk);
     attach(&exchange, ROLE_DISK_TOP, save->next_disk_top);
     exchange.request.save.id = save->id;
+    exchange.request.save.live = save->live;
 
     struct control_reply reply = {0};
     TRY(finish(&exchange, CONTROL_SAVE, &reply, NULL));

@@ -85,6 +85,7 @@ struct hypervisor_save {
     int memory;        /* an empty file, read-write: becomes the memory layer */
     int disk;          /* the present top of the disk, read-only: becomes the disk layer */
     int next_disk_top; /* an empty file, read-write */
+    bool live;         /* copy most of the memory before the pause */
 };
 
 /*
@@ -95,6 +96,20 @@ struct hypervisor_save {
  */
 MUST_CHECK struct error *hypervisor_save(struct hypervisor *hypervisor,
                                          const struct hypervisor_save *save, uint64_t *pause_us);
+
+/*
+ * Takes the machine back to a snapshot of its own tree, in place: to its head if `depth` is 0. It
+ * stays running or paused as it was, its connections are closed and its disk's top is emptied. With
+ * `check`, which needs the layers, a difference from them afterwards is the error "reset_mismatch".
+ * After a failure the machine is either unchanged or has stopped.
+ */
+MUST_CHECK struct error *hypervisor_reset(struct hypervisor *hypervisor, const int *memory_layers,
+                                          const int *disk_layers, size_t depth, bool check);
+
+/* Gives the machine another chain of layers for its head, so that it can let go of the old files.
+ */
+MUST_CHECK struct error *hypervisor_rebase(struct hypervisor *hypervisor, const int *memory_layers,
+                                           const int *disk_layers, size_t depth);
 
 /*
  * Joins the stream socket `fd` to a new vsock connection to the guest's `port`, without waiting for

@@ -3,10 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/bitmap.h"
 #include "base/io.h"
 #include "base/log.h"
+
+#define CHECK_STEP_BYTES (256 * KIB)
 
 /* The sealed layers. A piece's source is its index in `slots`; a layer nobody reads has slot -1. */
 struct below {
@@ -105,12 +108,18 @@ static struct layer_extent top_extent(const struct overlay *overlay, uint64_t se
                                  zeros ? LAYER_ZERO : LAYER_DATA_OFFSET + start};
 }
 
-static struct disk_place place_in(const struct layer_extent *extent, int slot, uint64_t position,
-                                  uint64_t length)
+/* Where the layers `below`, or else the image, have the bytes from `position` on. */
+static struct disk_place place_below(const struct overlay *overlay, const struct below *below,
+                                     uint64_t position, uint64_t end)
 {
-    uint64_t inside = position - extent->start;
-    return (struct disk_place){extent->offset == LAYER_ZERO ? -1 : slot, extent->offset + inside,
-                               MIN(length, extent->length - inside)};
+    struct layer_piece piece = layer_map_at(&below->map, position, end);
+    uint64_t length = piece.extent.length;
+    if (piece.extent.offset != LAYER_ZERO)
+        return (struct disk_place){below->slots[piece.source], piece.extent.offset, length};
+    if (piece.source == LAYER_INHERITED && position < overlay->image_size)
+        return (struct disk_place){overlay->image_slot, position,
+                                   MIN(length, overlay->image_size - position)};
+    return (struct disk_place){-1, 0, length};
 }
 
 struct disk_place overlay_place_to_read(const struct overlay *overlay, uint64_t position,
@@ -118,22 +127,11 @@ struct disk_place overlay_place_to_read(const struct overlay *overlay, uint64_t 
 {
     uint64_t sector = position / SECTOR_BYTES, end = (position + length) / SECTOR_BYTES;
     uint64_t first_changed = bitmap_find(overlay->changed, true, sector, end);
-    if (first_changed == sector) {
-        struct layer_extent extent = top_extent(overlay, sector, end);
-        return place_in(&extent, overlay->top.slot, position, length);
-    }
-    length = (first_changed - sector) * SECTOR_BYTES;
-
-    const struct layer_piece *piece = layer_map_find(&overlay->below.map, position);
-    if (piece && piece->extent.start <= position)
-        return place_in(&piece->extent, overlay->below.slots[piece->source], position, length);
-    if (piece)
-        length = MIN(length, piece->extent.start - position);
-
-    if (position >= overlay->image_size)
-        return (struct disk_place){-1, 0, length};
-    return (struct disk_place){overlay->image_slot, position,
-                               MIN(length, overlay->image_size - position)};
+    if (first_changed > sector)
+        return place_below(overlay, &overlay->below, position, first_changed * SECTOR_BYTES);
+    struct layer_extent extent = top_extent(overlay, sector, end);
+    return (struct disk_place){extent.offset == LAYER_ZERO ? -1 : overlay->top.slot, extent.offset,
+                               extent.length};
 }
 
 struct disk_place overlay_place_to_write(const struct overlay *overlay, uint64_t position,
@@ -157,27 +155,99 @@ static struct layer_info describe(const struct overlay *overlay, const struct la
     return (struct layer_info){LAYER_DISK, SECTOR_BYTES, overlay->size, *id};
 }
 
+static struct error *below_load(struct below *below, const int *fds, size_t depth,
+                                struct layer_info whole)
+{
+    TRY(layer_map_load(fds, depth, &whole, &below->map));
+    below->slots = reallocarray(NULL, depth + 1, sizeof *below->slots);
+    if (!below->slots)
+        return error_no_memory();
+    while (below->depth < depth)
+        below->slots[below->depth++] = -1;
+    for (size_t i = 0; i < below->map.count; i++) {
+        const struct layer_piece *piece = &below->map.pieces[i];
+        if (piece->extent.offset != LAYER_ZERO && below->slots[piece->source] < 0)
+            TRY(loop_add_file(below->loop, fds[piece->source], &below->slots[piece->source]));
+    }
+    return NULL;
+}
+
 struct error *overlay_load(struct overlay *overlay, const int *fds, size_t depth,
                            const struct layer_id *id)
 {
     __attribute__((cleanup(below_clear))) struct below below = {overlay->loop};
-    struct layer_info top = describe(overlay, id);
-    TRY(layer_map_load(fds, depth, &top, &below.map));
-
-    below.slots = reallocarray(NULL, depth + 1, sizeof *below.slots);
-    if (!below.slots)
-        return error_no_memory();
-    while (below.depth < depth)
-        below.slots[below.depth++] = -1;
-    for (size_t i = 0; i < below.map.count; i++) {
-        const struct layer_piece *piece = &below.map.pieces[i];
-        if (piece->extent.offset != LAYER_ZERO && below.slots[piece->source] < 0)
-            TRY(loop_add_file(overlay->loop, fds[piece->source], &below.slots[piece->source]));
-    }
-
+    TRY(below_load(&below, fds, depth, describe(overlay, id)));
     struct below old = overlay->below;
     overlay->below = below;
     below = old;
+    return NULL;
+}
+
+void overlay_drop_top(struct overlay *overlay)
+{
+    uint64_t sectors = overlay->size / SECTOR_BYTES;
+    if (bitmap_find(overlay->changed, true, 0, sectors) == sectors)
+        return;
+    bitmap_clear_all(overlay->changed);
+    bitmap_clear_all(overlay->zeroed);
+    /* This only frees the space. Not to zero, which has ext4 write the file out when it is closed.
+     */
+    if (ftruncate(overlay->top.fd, LAYER_DATA_OFFSET) < 0)
+        log_error_limited(error_host(errno, "empty the disk's top layer"));
+}
+
+struct check_read {
+    struct loop_operation operation;
+    int result;
+    uint8_t bytes[CHECK_STEP_BYTES];
+};
+
+static void check_read_completed(struct loop_operation *operation, int result)
+{
+    CONTAINER_OF(operation, struct check_read, operation)->result = result;
+}
+
+static struct error *read_place(struct loop *loop, struct disk_place place, size_t size,
+                                struct check_read *read)
+{
+    memset(read->bytes, 0, size);
+    if (place.slot < 0)
+        return NULL;
+    struct iovec part = {read->bytes, size};
+    read->operation.complete = check_read_completed;
+    loop_read(loop, &read->operation, place.slot, &part, 1, place.offset);
+    while (read->operation.busy)
+        TRY(loop_turn(loop, true));
+    return read->result == (int)size
+               ? NULL
+               : error_host(read->result < 0 ? -read->result : EIO, "read the disk");
+}
+
+struct error *overlay_check(struct overlay *overlay, const int *fds, size_t depth,
+                            const struct layer_id *id)
+{
+    __attribute__((cleanup(below_clear))) struct below snapshot = {overlay->loop};
+    TRY(below_load(&snapshot, fds, depth, describe(overlay, id)));
+    AUTO_FREE struct check_read *reads = calloc(2, sizeof *reads);
+    if (!reads)
+        return error_no_memory();
+
+    for (uint64_t position = 0, length; position < overlay->size; position += length) {
+        struct disk_place expected = place_below(overlay, &snapshot, position, overlay->size);
+        struct disk_place actual = overlay_place_to_read(overlay, position, expected.length);
+        length = actual.length;
+        /* The same bytes of the image, or zeros in both. */
+        if (actual.slot == expected.slot && (actual.slot < 0 || actual.offset == expected.offset))
+            continue;
+        length = MIN(length, CHECK_STEP_BYTES);
+        TRY(read_place(overlay->loop, expected, length, &reads[0]));
+        TRY(read_place(overlay->loop, actual, length, &reads[1]));
+        if (memcmp(reads[0].bytes, reads[1].bytes, length) != 0)
+            return error_new(ERROR_HOST, 0, "reset_mismatch",
+                             "the disk differs from the snapshot in the %" PRIu64
+                             " bytes at %" PRIu64,
+                             length, position);
+    }
     return NULL;
 }
 

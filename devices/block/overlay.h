@@ -37,12 +37,20 @@ struct disk_place overlay_place_to_write(const struct overlay *overlay, uint64_t
 /* Records a completed write, or that the range now reads as zeros. */
 void overlay_record(struct overlay *overlay, uint64_t position, uint64_t length, bool zeros);
 
-/* The next two need a disk with no request in flight, and change nothing if they fail. */
+/* The rest needs a disk with no request in flight, and changes nothing if it fails. */
+
+/* Forgets all that was written since the top was started. */
+void overlay_drop_top(struct overlay *overlay);
 
 /* Puts the sealed layers `fds`, oldest first and ending in `id`, in place of those below the top.
  */
 MUST_CHECK struct error *overlay_load(struct overlay *overlay, const int *fds, size_t depth,
                                       const struct layer_id *id);
+
+/* Compares what a guest would read with those layers. A difference is the error "reset_mismatch".
+ */
+MUST_CHECK struct error *overlay_check(struct overlay *overlay, const int *fds, size_t depth,
+                                       const struct layer_id *id);
 
 /*
  * Finishes the top as a layer, from now on read through `read_only_fd`, and starts a new top in the

@@ -272,13 +272,11 @@ static uint32_t read_register(struct virtio_mmio *mmio, uint64_t offset)
         return TRANSPORT_VERSION;
     case VIRTIO_MMIO_VENDOR_ID:
         return VENDOR;
+    case VIRTIO_MMIO_INTERRUPT_STATUS:
+        return atomic_load(&mmio->interrupt_status);
     default:
         break;
     }
-    if (!mmio)
-        return 0;
-    if (offset == VIRTIO_MMIO_INTERRUPT_STATUS)
-        return atomic_load(&mmio->interrupt_status);
 
     pthread_mutex_lock(&mmio->lock);
     uint32_t value = read_locked_register(mmio, offset);
@@ -292,7 +290,7 @@ void virtio_mmio_read(struct virtio_mmio *mmio, uint64_t offset, void *data, siz
     if (offset < VIRTIO_MMIO_CONFIG && size == sizeof(uint32_t)) {
         uint32_t value = read_register(mmio, offset);
         memcpy(data, &value, sizeof value);
-    } else if (offset >= VIRTIO_MMIO_CONFIG && mmio && mmio->device->config &&
+    } else if (offset >= VIRTIO_MMIO_CONFIG && mmio->device->config &&
                range_fits(offset - VIRTIO_MMIO_CONFIG, size, mmio->device->config_size)) {
         memcpy(data, (const char *)mmio->device->config + (offset - VIRTIO_MMIO_CONFIG), size);
     }
@@ -370,7 +368,7 @@ static void write_locked_register(struct virtio_mmio *mmio, uint64_t offset, uin
 void virtio_mmio_write(struct virtio_mmio *mmio, uint64_t offset, const void *data, size_t size)
 {
     uint32_t value;
-    if (!mmio || size != sizeof value)
+    if (size != sizeof value)
         return;
     memcpy(&value, data, sizeof value);
     if (offset == VIRTIO_MMIO_INTERRUPT_ACK) {

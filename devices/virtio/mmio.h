@@ -16,7 +16,7 @@ MUST_CHECK struct error *virtio_mmio_new(struct virtio_device *device, struct gu
 void virtio_mmio_free(struct virtio_mmio *mmio);
 DEFINE_AUTO(struct virtio_mmio *, virtio_mmio_free)
 
-/* A guest's access, on a vCPU's thread. With `mmio` NULL, the place reads as holding no device. */
+/* A guest's access, on a vCPU's thread. */
 void virtio_mmio_read(struct virtio_mmio *mmio, uint64_t offset, void *data, size_t size);
 void virtio_mmio_write(struct virtio_mmio *mmio, uint64_t offset, const void *data, size_t size);
 

@@ -70,5 +70,8 @@ void arch_announce_pause(struct arch *arch);
 
 MUST_CHECK struct error *arch_save(struct arch *arch, struct state_writer *writer);
 
-/* After memory is in place, since KVM reads it; before the devices, which may interrupt. */
+/*
+ * After memory is in place, since KVM reads it; before the devices, which may interrupt. A machine
+ * that has run takes only state with its own CPU, and forgets what it had cached of memory.
+ */
 MUST_CHECK struct error *arch_load(struct arch *arch, const struct state_reader *reader);

@@ -15,7 +15,7 @@ static struct guest_memory *two_regions(void)
 TEST(a_write_marks_exactly_the_pages_that_it_touches)
 {
     AUTO(guest_memory_free) struct guest_memory *memory = two_regions();
-    const struct bitmap *dirty = guest_memory_dirty(memory);
+    const struct bitmap *dirty = guest_memory_changes(memory)->written;
     uint64_t page = guest_memory_page_size(memory), end = 8 * MIB / page;
 
     char text[4];

@@ -120,15 +120,16 @@ TEST(sealing_refuses_extents_out_of_place_and_another_identity)
 TEST(a_chain_loads_only_whole_and_in_order)
 {
     const struct layer_info child = {LAYER_MEMORY, UNIT, info.size, .id = {{2}}, .parent = info.id};
+    const struct layer_info whole = {LAYER_MEMORY, UNIT, info.size, .id = child.id};
     AUTO_CLOSE int first = sealed_layer(&info), second = sealed_layer(&child);
     AUTO_LAYER_MAP struct layer_map map = {0};
-    assert_ok(layer_map_load((int[]){first, second}, 2, &child, &map));
+    assert_ok(layer_map_load((int[]){first, second}, 2, &whole, &map));
     ck_assert_uint_eq(map.count, 3);
     ck_assert_int_eq(map.pieces[0].source, 1);
 
-    assert_fails(layer_map_load((int[]){second, first}, 2, &child, &map),
+    assert_fails(layer_map_load((int[]){second, first}, 2, &whole, &map),
                  "1 of 2: the layer belongs to another");
-    assert_fails(layer_map_load(&first, 1, &child, &map), "belongs to another snapshot");
+    assert_fails(layer_map_load(&first, 1, &whole, &map), "belongs to another snapshot");
 }
 
 TEST(a_map_shows_the_newest_layer_for_every_unit)
@@ -159,12 +160,10 @@ TEST(a_map_shows_the_newest_layer_for_every_unit)
         assert_ok(layer_map_cover(&map, index.extents, index.count, source, &map));
 
         for (uint64_t unit = 0; unit < UNITS; unit++) {
-            const struct layer_piece *piece = layer_map_find(&map, unit * UNIT);
-            bool covered = piece && piece->extent.start <= unit * UNIT;
-            ck_assert_int_eq(covered ? piece->source : 0, model[unit].source);
-            uint64_t offset = covered ? piece->extent.offset : LAYER_ZERO;
-            ck_assert_uint_eq(offset ? offset + unit * UNIT - piece->extent.start : 0,
-                              model[unit].offset);
+            struct layer_piece piece = layer_map_at(&map, unit * UNIT, UINT64_MAX);
+            ck_assert_int_eq(piece.source,
+                             model[unit].source ? model[unit].source : LAYER_INHERITED);
+            ck_assert_uint_eq(piece.extent.offset, model[unit].offset);
         }
     }
 }

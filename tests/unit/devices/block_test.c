@@ -259,3 +259,21 @@ TEST(a_top_that_could_not_be_finished_goes_on_as_it_was)
     assert_ok(overlay_load(clone->overlay, &layer, 1, &(struct layer_id){{1}}));
     assert_holds(clone, disk->expected, DISK_BYTES);
 }
+
+TEST(dropping_the_top_brings_the_last_layer_back_and_the_check_tells_the_difference)
+{
+    static uint8_t saved[DISK_BYTES];
+    const struct layer_id id = {{1}};
+    AUTO(disk_free) struct disk *disk = overlay_disk();
+    change_at_random(disk, 1, DISK_BYTES);
+    int layer = checkpoint(disk, 1);
+    memcpy(saved, disk->expected, DISK_BYTES);
+
+    for (uint64_t seed = 2; seed < 5; seed++) {
+        change_at_random(disk, seed, DISK_BYTES);
+        assert_fails(overlay_check(disk->overlay, &layer, 1, &id), "the disk differs");
+        overlay_drop_top(disk->overlay);
+        assert_ok(overlay_check(disk->overlay, &layer, 1, &id));
+        assert_holds(disk, saved, DISK_BYTES);
+    }
+}

@@ -54,7 +54,7 @@ uint64_t driver_address(const struct driver *driver, const void *data)
 
 bool driver_is_dirty(const struct driver *driver, const void *data)
 {
-    return bitmap_test(guest_memory_dirty(driver->memory),
+    return bitmap_test(guest_memory_changes(driver->memory)->written,
                        driver_address(driver, data) / guest_memory_page_size(driver->memory));
 }
 

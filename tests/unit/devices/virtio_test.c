@@ -59,7 +59,7 @@ static void assert_echoes(struct driver *driver)
     ck_assert_str_eq(out, "hello");
 }
 
-TEST(the_registers_name_the_device_and_an_empty_place_has_none)
+TEST(the_registers_name_the_device_and_show_its_configuration)
 {
     AUTO(driver_free) struct driver *driver = start();
     ck_assert_mem_eq(&(uint32_t){driver_read(driver, VIRTIO_MMIO_MAGIC_VALUE)}, "virt", 4);
@@ -67,10 +67,6 @@ TEST(the_registers_name_the_device_and_an_empty_place_has_none)
     ck_assert_uint_eq(driver_read(driver, VIRTIO_MMIO_DEVICE_ID), 99);
     ck_assert_mem_eq(&(uint32_t){driver_read(driver, VIRTIO_MMIO_CONFIG + 2)}, "nfig", 4);
     ck_assert_uint_eq(driver_read(driver, VIRTIO_MMIO_CONFIG + 3), 0);
-
-    struct driver empty = {0};
-    ck_assert_uint_eq(driver_read(&empty, VIRTIO_MMIO_VERSION), 2);
-    ck_assert_uint_eq(driver_read(&empty, VIRTIO_MMIO_DEVICE_ID), 0);
 }
 
 TEST(completion_marks_the_written_buffers_and_the_used_ring_and_nothing_else)

@@ -3,6 +3,6 @@ arch_tests = {
 }
 
 test('vmm', executable('test-vmm',
-  'memory_layers_test.c',
+  'memory_test.c',
   arch_tests[host_machine.cpu_family()],
   dependencies: [unit, vmm]))

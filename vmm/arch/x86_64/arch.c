@@ -228,13 +228,23 @@ struct error *arch_save(struct arch *arch, struct state_writer *writer)
 
 struct error *arch_load(struct arch *arch, const struct state_reader *reader)
 {
-    struct cpuid host;
-    TRY(cpuid_load(&arch->cpuid, reader));
-    TRY(read_host_cpuid(arch, &host));
-    TRY(cpuid_check(&host, &arch->cpuid));
-    TRY(apply_cpuid(arch));
+    struct cpuid saved = {0};
+    TRY(cpuid_load(&saved, reader));
+    bool has_run = arch->cpuid.count > 0;
+    if (has_run && memcmp(&saved, &arch->cpuid, sizeof saved) != 0)
+        return state_incompatible("its CPU is not this machine's");
+    if (!has_run) {
+        struct cpuid host;
+        TRY(read_host_cpuid(arch, &host));
+        TRY(cpuid_check(&host, &saved));
+        arch->cpuid = saved;
+        TRY(apply_cpuid(arch));
+    }
 
+    /* Changing routes waits for a grace period, and a reset seldom has to. */
+    struct ioapic before = arch->ioapic;
     TRY(state_load(reader, &ioapic_table, 0, &arch->ioapic));
-    TRY(route_interrupts(arch));
+    if (memcmp(before.entries, arch->ioapic.entries, sizeof before.entries) != 0)
+        TRY(route_interrupts(arch));
     return cpu_state_load(arch->parts, reader);
 }

@@ -1,6 +1,7 @@
 #include "vmm/arch/x86_64/cpu_state.h"
 
 #include <asm/kvm_para.h>
+#include <asm/processor-flags.h>
 #include <string.h>
 
 #define MSR_TSC 0x10
@@ -200,6 +201,10 @@ static struct error *load_cpu(int fd, uint16_t index, const struct state_reader 
     struct xsave_page xsave[XSAVE_PAGES_MAX] = {0};
     TRY(decode_cpu(reader, index, &cpu, xsave));
 
+    /* The page tables have changed behind the TLB, which KVM flushes only if CR3 changes too. */
+    struct kvm_sregs detour = cpu.special;
+    detour.cr3 ^= X86_CR3_PWT;
+    TRY(KVM_CALL(fd, KVM_SET_SREGS, &detour));
     TRY(KVM_CALL(fd, KVM_SET_SREGS, &cpu.special));
     TRY(KVM_CALL(fd, KVM_SET_REGS, &cpu.registers));
     TRY(KVM_CALL(fd, KVM_SET_DEBUGREGS, &cpu.debug));

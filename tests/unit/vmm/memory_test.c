@@ -1,0 +1,250 @@
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/layer_merge.h"
+#include "tests/unit/unit.h"
+#include "vmm/memory_chain.h"
+#include "vmm/memory_writer.h"
+
+#define SIZE (32 * MIB)
+
+static struct guest_memory *new_memory(void)
+{
+    struct guest_memory *memory;
+    assert_ok(guest_memory_new(&(struct guest_region){{0}, SIZE}, 1, &memory));
+    return memory;
+}
+
+/* Writes runs of data and of zeros all over the memory. */
+static void scribble(struct guest_memory *memory, uint64_t seed)
+{
+    static uint8_t data[20000];
+    uint32_t choices[1500][2];
+    unit_pattern(choices, sizeof choices, seed);
+    unit_pattern(data, sizeof data, seed);
+    for (size_t i = 0; i < ARRAY_SIZE(choices); i++) {
+        static const uint8_t zeros[sizeof data];
+        assert_ok(guest_memory_write(memory, GUEST_ADDRESS(choices[i][0] % (SIZE - sizeof data)),
+                                     i % 4 ? data : zeros,
+                                     i % 2 ? 1 : choices[i][1] % sizeof data));
+    }
+}
+
+static void release(struct guest_memory *memory, uint64_t offset, size_t size)
+{
+    assert_ok(
+        guest_memory_release(memory, (struct iovec){guest_memory_base(memory) + offset, size}));
+}
+
+static void add_round(struct memory_writer *writer, struct guest_memory *memory)
+{
+    assert_ok(memory_writer_add(writer, memory, guest_memory_changes(memory)));
+    page_changes_forget(guest_memory_changes(memory));
+}
+
+static int finish(struct memory_writer *writer, uint8_t number, uint8_t parent, uint64_t *stored)
+{
+    struct layer_info info = {LAYER_MEMORY, (uint32_t)getpagesize(), SIZE, {{number}}, {{parent}}};
+    assert_ok(layer_finish(writer->fd, &info, writer->index.extents, writer->index.count, NULL, 0));
+    memory_writer_trim(writer);
+    assert_ok(layer_seal(writer->fd, &info, stored));
+    return writer->fd;
+}
+
+static int save_child(struct guest_memory *memory, uint8_t number, uint8_t parent, uint64_t *stored)
+{
+    AUTO_MEMORY_WRITER struct memory_writer writer = {unit_file(NULL, 0)};
+    add_round(&writer, memory);
+    return finish(&writer, number, parent, stored);
+}
+
+static int save(struct guest_memory *memory, uint8_t number, uint64_t *stored)
+{
+    return save_child(memory, number, number - 1, stored);
+}
+
+static void open_chain(struct memory_chain *chain, const int *fds, size_t depth, uint8_t number)
+{
+    assert_ok(memory_chain_open(chain, fds, depth,
+                                &(struct layer_info){LAYER_MEMORY, 0, SIZE, {{number}}}));
+}
+
+static struct guest_memory *restore_as(const int *fds, size_t depth, uint8_t number, size_t budget)
+{
+    struct guest_memory *memory = new_memory();
+    AUTO_MEMORY_CHAIN struct memory_chain chain = {0};
+    open_chain(&chain, fds, depth, number);
+    assert_ok(memory_chain_map(&chain, memory, budget));
+    return memory;
+}
+
+static struct guest_memory *restore(const int *fds, uint8_t depth, size_t budget)
+{
+    return restore_as(fds, depth, depth, budget);
+}
+
+static bool are_equal(const struct guest_memory *a, const struct guest_memory *b)
+{
+    return memcmp(guest_memory_base(a), guest_memory_base(b), SIZE) == 0;
+}
+
+static size_t count_layer_mappings(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    ck_assert_ptr_nonnull(maps);
+    size_t count = 0;
+    for (char line[512]; fgets(line, sizeof line, maps);)
+        count += strstr(line, "memfd:unit") != NULL;
+    fclose(maps);
+    return count;
+}
+
+TEST(a_chain_restores_exactly_within_any_budget_of_mappings)
+{
+    AUTO(guest_memory_free) struct guest_memory *source = new_memory();
+    int fds[4];
+    uint64_t stored;
+    for (uint8_t i = 0; i < 4; i++) {
+        scribble(source, i + 1);
+        fds[i] = save(source, i + 1, &stored);
+    }
+
+    const size_t budgets[] = {0, 500, MEMORY_MAPPINGS_MAX};
+    for (size_t i = 0; i < ARRAY_SIZE(budgets); i++) {
+        AUTO(guest_memory_free) struct guest_memory *copy = restore(fds, 4, budgets[i]);
+        ck_assert_uint_le(count_layer_mappings(), budgets[i]);
+        ck_assert_uint_ge(count_layer_mappings(), i == 0 ? 0 : budgets[i - 1] + 1);
+        ck_assert(are_equal(copy, source));
+
+        scribble(copy, 9);
+        for (size_t layer = 0; layer < 4; layer++)
+            assert_ok(layer_verify(fds[layer]));
+    }
+}
+
+TEST(zero_pages_are_recorded_but_not_stored)
+{
+    AUTO(guest_memory_free) struct guest_memory *source = new_memory();
+    static uint8_t data[MIB];
+    uint64_t stored;
+    memset(data, 1, sizeof data);
+    assert_ok(guest_memory_write(source, GUEST_ADDRESS(MIB), data, sizeof data));
+    int first = save(source, 1, &stored);
+    ck_assert_uint_eq(stored, MIB + 144);
+
+    memset(data, 0, sizeof data);
+    assert_ok(guest_memory_write(source, GUEST_ADDRESS(MIB), data, sizeof data));
+    int second = save(source, 2, &stored);
+    ck_assert_uint_eq(stored, 144);
+
+    AUTO(guest_memory_free) struct guest_memory *copy = restore((int[]){first, second}, 2, 10);
+    ck_assert(memcmp(guest_memory_base(copy) + MIB, data, sizeof data) == 0);
+}
+
+TEST(pages_released_over_a_mapped_layer_read_and_are_saved_as_zeros)
+{
+    AUTO(guest_memory_free) struct guest_memory *source = new_memory();
+    uint64_t stored;
+    scribble(source, 1);
+    int fds[2] = {save(source, 1, &stored)};
+    AUTO(guest_memory_free) struct guest_memory *copy = restore(fds, 1, MEMORY_MAPPINGS_MAX);
+    ck_assert(!is_all_zeros(guest_memory_base(copy) + MIB, 8 * MIB));
+
+    release(copy, MIB, 8 * MIB);
+    ck_assert(is_all_zeros(guest_memory_base(copy) + MIB, 8 * MIB));
+    assert_ok(guest_memory_write(copy, GUEST_ADDRESS(2 * MIB), "again", 5));
+    fds[1] = save(copy, 2, &stored);
+    ck_assert_uint_eq(stored, 120 + 3 * sizeof(struct layer_extent) + (size_t)getpagesize());
+    AUTO(guest_memory_free) struct guest_memory *second = restore(fds, 2, MEMORY_MAPPINGS_MAX);
+    ck_assert(are_equal(second, copy));
+}
+
+TEST(later_rounds_replace_earlier_copies_and_their_space_is_freed)
+{
+    AUTO(guest_memory_free) struct guest_memory *source = new_memory();
+    AUTO_MEMORY_WRITER struct memory_writer writer = {unit_file(NULL, 0)};
+    for (uint64_t round = 1; round <= 4; round++) {
+        scribble(source, round);
+        release(source, round * 4 * MIB, MIB);
+        add_round(&writer, source);
+    }
+    uint64_t stored;
+    int fd = finish(&writer, 1, 0, &stored);
+    AUTO(guest_memory_free) struct guest_memory *copy = restore(&fd, 1, MEMORY_MAPPINGS_MAX);
+    ck_assert(are_equal(copy, source));
+
+    struct stat status;
+    ck_assert_int_eq(fstat(fd, &status), 0);
+    ck_assert_uint_gt(writer.written_bytes, stored + MIB);
+    ck_assert_uint_le((uint64_t)status.st_blocks * 512, stored + 2 * (size_t)getpagesize());
+}
+
+TEST(a_rewind_reaches_every_snapshot_of_a_tree_from_every_other)
+{
+    /* 1 is the parent of 2 and 3. */
+    static uint8_t block[5 * MIB];
+    uint64_t stored;
+    AUTO(guest_memory_free) struct guest_memory *memory = new_memory();
+    unit_pattern(block, sizeof block, 1);
+    scribble(memory, 1);
+    assert_ok(guest_memory_write(memory, GUEST_ADDRESS(MIB), block, sizeof block));
+    int root = save(memory, 1, &stored);
+    AUTO(guest_memory_free) struct guest_memory *sibling = restore(&root, 1, MEMORY_MAPPINGS_MAX);
+    scribble(memory, 2);
+    scribble(sibling, 3);
+    release(sibling, 2 * MIB, 3 * MIB);
+    const int fds[3][2] = {{root},
+                           {root, save_child(memory, 2, 1, &stored)},
+                           {root, save_child(sibling, 3, 1, &stored)}};
+    struct memory_chain chains[3] = {0};
+    for (uint8_t i = 0; i < 3; i++)
+        open_chain(&chains[i], fds[i], i ? 2 : 1, i + 1);
+
+    const uint8_t route[] = {1, 1, 0, 0, 2, 2, 1, 2, 0, 1, 0, 2};
+    size_t remappings = MEMORY_MAPPINGS_MAX - 3;
+    for (size_t i = 1; i < ARRAY_SIZE(route); i++) {
+        scribble(memory, 10 + i);
+        assert_ok(guest_memory_write(memory, GUEST_ADDRESS(i * MIB), block + 1, sizeof block - 1));
+        release(memory, (i % 5) * MIB, 2 * MIB);
+        const struct memory_chain *target = &chains[route[i]];
+        assert_fails(memory_chain_check(target, memory), "memory differs");
+        assert_ok(memory_chain_rewind(target, &chains[route[i - 1]], memory, &remappings));
+        assert_ok(memory_chain_check(target, memory));
+    }
+    ck_assert(are_equal(memory, sibling));
+    ck_assert_uint_lt(remappings, 100);
+    for (size_t i = 0; i < 3; i++)
+        memory_chain_clear(&chains[i]);
+}
+
+TEST(a_write_that_goes_around_the_marking_survives_a_rewind_and_the_check_finds_it)
+{
+    AUTO(guest_memory_free) struct guest_memory *memory = new_memory();
+    AUTO_MEMORY_CHAIN struct memory_chain zeros = {0};
+    size_t remappings = 0;
+    guest_memory_base(memory)[5 * MIB + 7] = 1;
+    assert_ok(memory_chain_rewind(&zeros, &zeros, memory, &remappings));
+    assert_fails(memory_chain_check(&zeros, memory), "at offset 0x500000");
+}
+
+TEST(merged_layers_stand_for_the_originals_and_damage_is_not_merged)
+{
+    AUTO(guest_memory_free) struct guest_memory *source = new_memory();
+    int fds[4];
+    uint64_t stored, data_bytes, apart = 0;
+    for (uint8_t i = 0; i < 4; i++) {
+        scribble(source, i + 1);
+        fds[i] = save(source, i + 1, &stored);
+        apart += i > 0 ? stored : 0;
+    }
+    int merged[] = {fds[0], unit_file(NULL, 0)};
+    assert_ok(layer_merged_data_bytes(fds + 1, 3, &data_bytes));
+    assert_ok(layer_merge(fds + 1, 3, merged[1], &stored));
+    ck_assert(data_bytes < stored && stored < data_bytes + 256 * KIB && stored < apart);
+    AUTO(guest_memory_free)
+    struct guest_memory *copy = restore_as(merged, 2, 4, MEMORY_MAPPINGS_MAX);
+    ck_assert(are_equal(copy, source));
+
+    ck_assert_int_eq(pwrite(fds[2], "damage", 6, LAYER_DATA_OFFSET), 6);
+    assert_fails(layer_merge(fds + 1, 3, unit_file(NULL, 0), &stored), "data fails its checksum");
+}

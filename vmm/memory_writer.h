@@ -1,0 +1,26 @@
+/* Writes changed pages into a memory layer, in one round or in several. Needs no KVM. */
+#pragma once
+
+#include "base/guest_memory.h"
+#include "base/layer_map.h"
+
+/* Starts as zeros, but for `fd`: an empty file, borrowed. */
+struct memory_writer {
+    int fd;
+    uint64_t written_bytes;
+    struct layer_index index; /* of the latest copy of each page */
+};
+
+void memory_writer_clear(struct memory_writer *writer);
+#define AUTO_MEMORY_WRITER __attribute__((cleanup(memory_writer_clear)))
+
+/*
+ * One round, of LAYER_COPIES_MAX at most. Pages of zeros are only listed. The guest may run
+ * meanwhile, provided that a later round has whatever it changes.
+ */
+MUST_CHECK struct error *memory_writer_add(struct memory_writer *writer,
+                                           const struct guest_memory *memory,
+                                           const struct page_changes *changes);
+
+/* Last of all: frees the space of copies that a later round replaced, if the file system can. */
+void memory_writer_trim(struct memory_writer *writer);

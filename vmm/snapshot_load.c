@@ -1,0 +1,159 @@
+#include "vmm/shape.h"
+#include "vmm/snapshot.h"
+
+void head_clear(struct head *head)
+{
+    memory_chain_clear(&head->memory);
+    state_writer_clear(&head->state);
+}
+
+void head_replace(struct head *head, struct head *next)
+{
+    next->remappings = head->remappings;
+    head_clear(head);
+    *head = *next;
+    *next = (struct head){0};
+}
+
+static struct state_reader state_of(const struct head *head)
+{
+    return (struct state_reader){head->state.data, head->state.size};
+}
+
+static struct error *read_top(int fd, struct head *head)
+{
+    AUTO(layer_free) struct layer *top = NULL;
+    TRY(layer_read(fd, &top));
+    if (top->info.content != LAYER_MEMORY)
+        return state_damaged("the layer is a disk's");
+    head->id = top->info.id;
+
+    void *state;
+    TRY(layer_read_state(fd, &state, &head->state.size));
+    head->state.data = state;
+    return NULL;
+}
+
+/* Reads a snapshot's state and memory indexes, and fills in the sizes of `config`. */
+static struct error *open_head(const struct snapshot_layers *layers, struct vm_config *config,
+                               struct head *head)
+{
+    TRY(error_wrap(read_top(layers->memory[layers->depth - 1], head), "read the memory layer"));
+    struct state_reader state = state_of(head);
+    TRY(shape_load(&state, config));
+    struct layer_info whole = {LAYER_MEMORY, .size = config->memory_bytes, .id = head->id};
+    return memory_chain_open(&head->memory, layers->memory, layers->depth, &whole);
+}
+
+/* What the loop's thread is to do with the disk, in this order. */
+struct disk_work {
+    bool load, drop_top, check;
+    const struct snapshot_layers *layers;
+    const struct layer_id *id;
+    struct overlay *disk;
+};
+
+static struct error *work_on_loop(void *context)
+{
+    const struct disk_work *work = context;
+    const struct snapshot_layers *layers = work->layers;
+    if (work->load)
+        TRY(overlay_load(work->disk, layers->disk, layers->depth, work->id));
+    if (work->drop_top)
+        overlay_drop_top(work->disk);
+    return work->check ? overlay_check(work->disk, layers->disk, layers->depth, work->id) : NULL;
+}
+
+static struct error *work_on_disk(struct vm *vm, struct disk_work work)
+{
+    work.disk = board_disk(vm_board(vm));
+    return loop_call(board_loop(vm_board(vm)), work_on_loop, &work);
+}
+
+struct error *snapshot_restore(struct vm_config *config, const struct snapshot_layers *layers,
+                               struct head *head, struct vm **vm)
+{
+    TRY(open_head(layers, config, head));
+    TRY(vm_new(config, vm));
+    TRY(memory_chain_map(&head->memory, vm_memory(*vm), MEMORY_MAPPINGS_MAX));
+    TRY(work_on_disk(*vm, (struct disk_work){.load = true, .layers = layers, .id = &head->id}));
+    struct state_reader state = state_of(head);
+    return vm_load_state(*vm, &state);
+}
+
+/* Everything of a reset that follows the disk, and so cannot be undone. */
+static struct error *rewind_to(struct vm *vm, struct head *head, const struct head *target,
+                               const struct snapshot_layers *layers,
+                               const struct memory_chain *expected)
+{
+    struct guest_memory *memory = vm_memory(vm);
+    TRY(vm_collect_dirty(vm, guest_memory_changes(memory)->written));
+    TRY(memory_chain_rewind(&target->memory, &head->memory, memory, &head->remappings));
+    if (expected) {
+        TRY(memory_chain_check(expected, memory));
+        TRY(work_on_disk(vm,
+                         (struct disk_work){.check = true, .layers = layers, .id = &target->id}));
+    }
+    struct state_reader state = state_of(target);
+    return vm_load_state(vm, &state);
+}
+
+static struct error *reset_paused(struct vm *vm, struct head *head, struct head *opened,
+                                  const struct snapshot_layers *layers, bool check)
+{
+    /* A checked reset to the head takes the usual way, since that is the one to be checked. */
+    bool moves = layers->depth > 0 && !layer_id_equal(&opened->id, &head->id);
+    const struct head *target = moves ? opened : head;
+    TRY(vm_check_alive(vm));
+    TRY(work_on_disk(
+        vm,
+        (struct disk_work){.load = moves, .drop_top = true, .layers = layers, .id = &target->id}));
+
+    struct error *error = rewind_to(vm, head, target, layers, check ? &opened->memory : NULL);
+    if (error)
+        vm_abandon(vm, error_host(0, "a reset failed half way: %s", error->message));
+    else if (moves)
+        head_replace(head, opened);
+    return error;
+}
+
+struct error *snapshot_reset(struct vm *vm, const struct vm_config *config, struct head *head,
+                             const struct snapshot_layers *layers, bool check)
+{
+    AUTO_HEAD struct head opened = {0};
+    struct vm_config shape = *config;
+    if (layers->depth > 0)
+        TRY(open_head(layers, &shape, &opened));
+    else if (!head->state.data)
+        return error_host(EPROTO, "reset a machine that has no snapshot");
+    if (shape.vcpus != config->vcpus || shape.memory_bytes != config->memory_bytes ||
+        shape.backends.disk_bytes != config->backends.disk_bytes)
+        return state_incompatible("it is of a machine of another size");
+
+    bool was_paused = vm_is_paused(vm);
+    TRY(vm_pause(vm));
+    struct error *error = reset_paused(vm, head, &opened, layers, check);
+    if (!was_paused)
+        vm_resume(vm);
+    return error;
+}
+
+struct error *snapshot_rebase(struct vm *vm, struct head *head,
+                              const struct snapshot_layers *layers)
+{
+    AUTO_MEMORY_CHAIN struct memory_chain memory = {0};
+    struct layer_info whole = {LAYER_MEMORY, .size = guest_memory_size(vm_memory(vm)),
+                               .id = head->id};
+    TRY(memory_chain_open(&memory, layers->memory, layers->depth, &whole));
+    struct memory_chain old = head->memory;
+    head->memory = memory;
+    memory = old;
+
+    bool was_paused = vm_is_paused(vm);
+    TRY(vm_pause(vm));
+    struct error *error =
+        work_on_disk(vm, (struct disk_work){.load = true, .layers = layers, .id = &head->id});
+    if (!was_paused)
+        vm_resume(vm);
+    return error;
+}

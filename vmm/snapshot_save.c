@@ -1,0 +1,134 @@
+#include "base/io.h"
+#include "base/log.h"
+#include "vmm/memory_writer.h"
+#include "vmm/shape.h"
+#include "vmm/snapshot.h"
+
+/* A live snapshot pauses once a round has copied no more than this, or has gained little. */
+#define LAST_ROUND_BYTES MIB
+#define LIVE_ROUNDS_MAX 5
+
+_Static_assert(LIVE_ROUNDS_MAX < LAYER_COPIES_MAX, "the paused round comes on top");
+
+struct saving {
+    struct vm *vm;
+    const struct vm_config *config;
+    const struct snapshot_target *target;
+    struct head *head;
+    struct memory_writer *writer;
+};
+
+struct move {
+    const struct page_changes *to, *from;
+};
+
+static struct error *move_on_loop(void *context)
+{
+    const struct move *move = context;
+    page_changes_move(move->to, move->from);
+    return NULL;
+}
+
+/* While devices run, the memory's own marks are the loop's. */
+static void move_changes(struct vm *vm, const struct page_changes *to,
+                         const struct page_changes *from)
+{
+    log_error(loop_call(board_loop(vm_board(vm)), move_on_loop, &(struct move){to, from}));
+}
+
+/* Takes the marks before it copies, so a page that changes meanwhile is marked again. */
+static struct error *copy_round(const struct saving *saving, const struct page_changes *round)
+{
+    const struct guest_memory *memory = vm_memory(saving->vm);
+    move_changes(saving->vm, round, guest_memory_changes(memory));
+    TRY(vm_collect_dirty(saving->vm, round->written));
+    return memory_writer_add(saving->writer, memory, round);
+}
+
+/* Leaves every mark that it has taken in `taken`, whatever happens. */
+static struct error *copy_while_running(const struct saving *saving, struct page_changes *taken)
+{
+    AUTO_PAGE_CHANGES struct page_changes round = {0};
+    TRY(page_changes_init(&round, vm_memory(saving->vm)));
+
+    uint64_t previous = UINT64_MAX;
+    for (int i = 0; i < LIVE_ROUNDS_MAX; i++) {
+        uint64_t before = saving->writer->written_bytes;
+        struct error *error = copy_round(saving, &round);
+        page_changes_move(taken, &round);
+        uint64_t copied = saving->writer->written_bytes - before;
+        if (error || copied <= LAST_ROUND_BYTES || copied > previous / 4 * 3)
+            return error;
+        previous = copied;
+    }
+    return NULL;
+}
+
+static struct error *finish_disk(void *context)
+{
+    const struct saving *saving = context;
+    const struct snapshot_target *target = saving->target;
+    return overlay_finish_top(board_disk(vm_board(saving->vm)), &target->id, &saving->head->id,
+                              target->disk, target->next_disk_top);
+}
+
+static struct error *save_paused(struct saving *saving)
+{
+    struct vm *vm = saving->vm;
+    const struct snapshot_target *target = saving->target;
+    AUTO_HEAD struct head next = {target->id};
+    TRY(vm_check_alive(vm));
+    TRY(shape_save(saving->config, &next.state));
+    TRY(vm_save_state(vm, &next.state));
+
+    /* After the state, since KVM may write to guest memory as it hands that out. */
+    const struct guest_memory *memory = vm_memory(vm);
+    const struct page_changes *changes = guest_memory_changes(memory);
+    TRY(vm_collect_dirty(vm, changes->written));
+    TRY(memory_writer_add(saving->writer, memory, changes));
+
+    const struct layer_index *index = &saving->writer->index;
+    struct layer_info info = {LAYER_MEMORY, (uint32_t)guest_memory_page_size(memory),
+                              guest_memory_size(memory), target->id, saving->head->id};
+    TRY(layer_finish(target->memory, &info, index->extents, index->count, next.state.data,
+                     next.state.size));
+    TRY(memory_chain_extend(&next.memory, &saving->head->memory, index, target->memory_read_only));
+
+    /* The last step that can fail, and the first that cannot be undone. */
+    TRY(loop_call(board_loop(vm_board(vm)), finish_disk, saving));
+    page_changes_forget(changes);
+    head_replace(saving->head, &next);
+    return NULL;
+}
+
+static struct error *pause_and_save(struct saving *saving, uint64_t *pause_us)
+{
+    bool was_paused = vm_is_paused(saving->vm);
+    uint64_t start = monotonic_us();
+    TRY(vm_pause(saving->vm));
+    struct error *error = save_paused(saving);
+    if (!was_paused)
+        vm_resume(saving->vm);
+    *pause_us = monotonic_us() - start;
+    return error;
+}
+
+struct error *snapshot_save(struct vm *vm, const struct vm_config *config, struct head *head,
+                            const struct snapshot_target *target, uint64_t *pause_us)
+{
+    AUTO_MEMORY_WRITER struct memory_writer writer = {target->memory};
+    struct saving saving = {vm, config, target, head, &writer};
+    if (!target->live || vm_is_paused(vm))
+        return pause_and_save(&saving, pause_us);
+
+    AUTO_PAGE_CHANGES struct page_changes taken = {0};
+    TRY(page_changes_init(&taken, vm_memory(vm)));
+    struct error *error = copy_while_running(&saving, &taken);
+    if (!error)
+        error = pause_and_save(&saving, pause_us);
+    if (error)
+        move_changes(vm, guest_memory_changes(vm_memory(vm)), &taken);
+    else
+        memory_writer_trim(&writer);
+    return error;
+}
