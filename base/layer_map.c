@@ -77,31 +77,61 @@ struct layer_piece layer_map_at(const struct layer_map *map, uint64_t position, 
     return (struct layer_piece){{position, end - position, LAYER_ZERO}, LAYER_INHERITED};
 }
 
-/* Adds the child of `*head` to the map, and makes it the head. */
-static struct error *load_child(int fd, int source, const struct layer_info *whole,
-                                struct layer_id *head, struct layer_map *map)
+struct layer_list {
+    struct layer **layers; /* NULL where one is passed over */
+    size_t count;
+};
+
+static void layer_list_clear(struct layer_list *list)
 {
-    AUTO(layer_free) struct layer *layer = NULL;
-    TRY(layer_read(fd, &layer));
-    if (!layer->sealed)
+    while (list->count > 0)
+        layer_free(list->layers[--list->count]);
+    free(list->layers);
+}
+
+static struct error *read_sealed(int fd, const struct layer_info *whole, struct layer **layer)
+{
+    TRY(layer_read(fd, layer));
+    if (!(*layer)->sealed)
         return state_damaged("the layer was never sealed");
-    if (layer->info.content != whole->content || layer->info.size != whole->size ||
-        !layer_id_equal(&layer->info.parent, head))
+    if ((*layer)->info.content != whole->content || (*layer)->info.size != whole->size)
         return state_damaged("the layer belongs to another snapshot");
-    *head = layer->info.id;
-    return layer_map_cover(map, layer->extents, layer->extent_count, source, map);
+    return NULL;
+}
+
+/* Keeps the layers that lead from the whole's id up to its parent. */
+static struct error *read_lineage(const int *fds, const struct layer_info *whole,
+                                  struct layer_list *list)
+{
+    const char *content = whole->content == LAYER_MEMORY ? "memory" : "disk";
+    struct layer_id wanted = whole->id;
+    for (size_t i = list->count; i-- > 0;) {
+        TRY(error_wrap(read_sealed(fds[i], whole, &list->layers[i]), "read %s layer %zu of %zu",
+                       content, i + 1, list->count));
+        if (layer_id_equal(&list->layers[i]->info.id, &wanted))
+            wanted = list->layers[i]->info.parent;
+        else
+            layer_free(TAKE(list->layers[i]));
+    }
+    if (!layer_id_equal(&wanted, &whole->parent))
+        return state_damaged("a %s layer is missing, or belongs to another snapshot", content);
+    return NULL;
 }
 
 struct error *layer_map_load(const int *fds, size_t depth, const struct layer_info *whole,
                              struct layer_map *map)
 {
-    const char *content = whole->content == LAYER_MEMORY ? "memory" : "disk";
-    struct layer_id head = whole->parent;
-    for (size_t i = 0; i < depth; i++)
-        TRY(error_wrap(load_child(fds[i], (int)i, whole, &head, map), "read %s layer %zu of %zu",
-                       content, i + 1, depth));
-    if (!layer_id_equal(&head, &whole->id))
-        return state_damaged("the %s layer belongs to another snapshot", content);
+    __attribute__((cleanup(layer_list_clear))) struct layer_list list = {
+        calloc(depth + 1, sizeof(struct layer *))};
+    if (!list.layers)
+        return error_no_memory();
+    list.count = depth;
+    TRY(read_lineage(fds, whole, &list));
+    for (size_t i = 0; i < depth; i++) {
+        if (list.layers[i])
+            TRY(layer_map_cover(map, list.layers[i]->extents, list.layers[i]->extent_count, (int)i,
+                                map));
+    }
     return NULL;
 }
 

@@ -27,9 +27,9 @@ MUST_CHECK struct error *layer_map_cover(const struct layer_map *below,
 struct layer_piece layer_map_at(const struct layer_map *map, uint64_t position, uint64_t end);
 
 /*
- * Maps the sealed layers `fds`, oldest first; a piece's source is its index there. Together they
- * must be the layer that `whole` describes: the first a child of its parent, each the child of the
- * one before, and the last with its id.
+ * Maps the sealed layers `fds`, oldest first; a piece's source is its index there. They must hold
+ * an unbroken line from the parent of `whole` to its id. Others are passed over: a layer that has
+ * just been merged with its ancestors may still be listed behind them.
  */
 MUST_CHECK struct error *layer_map_load(const int *fds, size_t depth,
                                         const struct layer_info *whole, struct layer_map *map);

@@ -7,12 +7,12 @@
 
 #include "base/io.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "devices/balloon/balloon.h"
 #include "devices/block/block.h"
 #include "devices/net/net.h"
 #include "devices/rng/rng.h"
 #include "devices/virtio/mmio.h"
-#include "vmm/thread.h"
 
 _Static_assert(MACHINE_CONNECTIONS_MAX == VSOCK_CONNECTIONS_MAX,
                "the stated limit is the real one");
@@ -21,7 +21,6 @@ struct board {
     int vm_fd;
     struct guest_memory *memory;
     struct loop *loop;
-    pthread_t thread;
 
     struct serial *serial;
     int serial_interrupt_fd;
@@ -120,7 +119,7 @@ struct error *board_populate(struct board *board, int vm_fd, struct guest_memory
         TRY(error_wrap(plug_drive(board, backends, i), "drive %zu", i));
 
     loop_expect_thread(board->loop);
-    return thread_start("I/O", loop_main, board->loop, &board->thread);
+    return thread_start(NULL, loop_main, board->loop);
 }
 
 bool board_handle_mmio(struct board *board, struct kvm_run *run)

@@ -64,8 +64,9 @@ struct control_request {
             uint32_t live;
         } save;
         struct {
-            uint32_t check;
-        } reset;
+            struct layer_id id; /* that the last of them must have */
+            uint32_t check;     /* of a reset */
+        } layers;
         struct {
             uint32_t port;
             uint32_t announce;

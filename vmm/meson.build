@@ -28,7 +28,6 @@ vmm = declare_dependency(
     'shape.c',
     'snapshot_load.c',
     'snapshot_save.c',
-    'thread.c',
     'vcpu.c',
     'vm.c',
     dependencies: vmm_needs))

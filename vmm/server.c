@@ -114,21 +114,22 @@ static struct error *boot(struct server *server, struct control_request *request
     return NULL;
 }
 
-static struct error *received_layers(const struct server *server, size_t least,
+static struct error *received_layers(const struct server *server,
+                                     const struct control_request *request, size_t least,
                                      struct snapshot_layers *layers)
 {
     const struct file_list *memory = &server->files.roles[ROLE_MEMORY_LAYER];
     const struct file_list *disk = &server->files.roles[ROLE_DISK_LAYER];
     if (memory->count < least || memory->count != disk->count)
         return error_host(EPROTO, "take %zu and %zu layers", memory->count, disk->count);
-    *layers = (struct snapshot_layers){memory->fds, disk->fds, memory->count};
+    *layers = (struct snapshot_layers){request->layers.id, memory->fds, disk->fds, memory->count};
     return NULL;
 }
 
 static struct error *restore(struct server *server, const struct control_request *request)
 {
     struct snapshot_layers layers;
-    TRY(received_layers(server, 1, &layers));
+    TRY(received_layers(server, request, 1, &layers));
     configure(server, request);
     struct vm *vm;
     TRY(snapshot_restore(&server->config, &layers, &server->head, &vm));
@@ -150,17 +151,18 @@ static struct error *save(struct server *server, const struct control_request *r
     return snapshot_save(server->vm, &server->config, &server->head, &target, pause_us);
 }
 
-static struct error *reset(struct server *server, bool check)
+static struct error *reset(struct server *server, const struct control_request *request)
 {
+    bool check = request->layers.check;
     struct snapshot_layers layers;
-    TRY(received_layers(server, check ? 1 : 0, &layers));
+    TRY(received_layers(server, request, check ? 1 : 0, &layers));
     return snapshot_reset(server->vm, &server->config, &server->head, &layers, check);
 }
 
-static struct error *rebase(struct server *server)
+static struct error *rebase(struct server *server, const struct control_request *request)
 {
     struct snapshot_layers layers;
-    TRY(received_layers(server, 1, &layers));
+    TRY(received_layers(server, request, 1, &layers));
     return snapshot_rebase(server->vm, &server->head, &layers);
 }
 
@@ -211,9 +213,9 @@ static struct error *handle(struct server *server, struct control_request *reque
     case CONTROL_SAVE:
         return save(server, request, &reply->pause_us);
     case CONTROL_RESET:
-        return reset(server, request->reset.check);
+        return reset(server, request);
     case CONTROL_REBASE:
-        return rebase(server);
+        return rebase(server, request);
     case CONTROL_CONNECT:
         return join(server, (struct joining){.connect = request,
                                              .fd = received_file(&server->files, ROLE_SOCKET)});

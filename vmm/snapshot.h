@@ -22,6 +22,7 @@ void head_clear(struct head *head);
 
 /* A snapshot's sealed layers, the oldest ancestor first. Borrowed. */
 struct snapshot_layers {
+    struct layer_id id;
     const int *memory;
     const int *disk;
     size_t depth;

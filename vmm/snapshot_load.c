@@ -20,13 +20,13 @@ static struct state_reader state_of(const struct head *head)
     return (struct state_reader){head->state.data, head->state.size};
 }
 
-static struct error *read_top(int fd, struct head *head)
+static struct error *read_top(int fd, const struct layer_id *id, struct head *head)
 {
     AUTO(layer_free) struct layer *top = NULL;
     TRY(layer_read(fd, &top));
-    if (top->info.content != LAYER_MEMORY)
-        return state_damaged("the layer is a disk's");
-    head->id = top->info.id;
+    if (top->info.content != LAYER_MEMORY || !layer_id_equal(&top->info.id, id))
+        return state_damaged("the layer belongs to another snapshot");
+    head->id = *id;
 
     void *state;
     TRY(layer_read_state(fd, &state, &head->state.size));
@@ -38,7 +38,8 @@ static struct error *read_top(int fd, struct head *head)
 static struct error *open_head(const struct snapshot_layers *layers, struct vm_config *config,
                                struct head *head)
 {
-    TRY(error_wrap(read_top(layers->memory[layers->depth - 1], head), "read the memory layer"));
+    TRY(error_wrap(read_top(layers->memory[layers->depth - 1], &layers->id, head),
+                   "read the memory layer"));
     struct state_reader state = state_of(head);
     TRY(shape_load(&state, config));
     struct layer_info whole = {LAYER_MEMORY, .size = config->memory_bytes, .id = head->id};

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-#include "vmm/thread.h"
+#include "base/thread.h"
 
 /* Does nothing but make KVM_RUN return. */
 #define KICK_SIGNAL SIGUSR1
@@ -119,7 +119,7 @@ struct error *vcpu_new(int kvm_fd, int vm_fd, unsigned index, const struct vcpu_
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
     };
-    return thread_start("vCPU", vcpu_main, new, &new->thread);
+    return thread_start(&new->thread, vcpu_main, new);
 }
 
 int vcpu_fd(const struct vcpu *vcpu)

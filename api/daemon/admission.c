@@ -29,12 +29,12 @@ static struct usage measure(struct fleet *fleet)
     struct vm *vm;
     TAILQ_FOREACH(vm, &fleet->vms, link) {
         HOLD(&vm->lock);
-        if (vm->reason || vm->destroyed)
+        if (vm->reason || vm->destroyed || vm->state == VM_SUSPENDED)
             continue;
         usage.vms++;
         usage.memory_mib += (uint64_t)vm->spec.memory_mib;
         if (vm->state == VM_STARTING)
-            usage.starting_mib += start_cost_mib(&vm->spec, vm->snapshot.text[0]);
+            usage.starting_mib += start_cost_mib(&vm->spec, vm->restores);
     }
     return usage;
 }

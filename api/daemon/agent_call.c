@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "api/daemon/bounds.h"
+#include "api/daemon/lifecycle.h"
 #include "api/daemon/status.h"
 #include "base/io.h"
 #include "base/text.h"
@@ -13,23 +14,55 @@
 /* A dying VM's connections close a moment before the watcher learns why. */
 #define NEWS_OF_DEATH_US 1000000
 
-static struct error *connect_to_agent(struct vm *vm, int *fd)
+/* The caller holds the VM's lock. */
+static struct error *interrupted(const struct vm *vm)
 {
-    pthread_mutex_lock(&vm->lock);
-    *fd = vm->idle_count ? vm->idle_channels[--vm->idle_count] : -1;
-    pthread_mutex_unlock(&vm->lock);
-    if (*fd >= 0)
+    return error_input(vm->interruption, "the VM \"%s\" was %s during the call", vm_title(vm),
+                       text_equal(vm->interruption, "vm_reset") ? "reset" : "suspended");
+}
+
+static struct error *check_uninterrupted(const struct agent_call *call)
+{
+    HOLD(&call->vm->lock);
+    return call->epoch == call->vm->epoch ? NULL : interrupted(call->vm);
+}
+
+/* Gives the call its epoch, and either an idle connection or the process to ask for a new one. */
+static struct error *enter(struct agent_call *call, bool has_turn, struct hypervisor **hypervisor)
+{
+    struct vm *vm = call->vm;
+    HOLD(&vm->lock);
+    if (!has_turn && !vm->takes_calls)
+        return interrupted(vm);
+    call->epoch = vm->epoch;
+    if (vm->idle_count)
+        call->channel.fd = vm->idle_channels[--vm->idle_count];
+    else
+        *hypervisor = hypervisor_retain(vm->hypervisor);
+    return NULL;
+}
+
+static struct error *connect_to_agent(struct agent_call *call, bool has_turn)
+{
+    AUTO(hypervisor_release) struct hypervisor *hypervisor = NULL;
+    TRY(enter(call, has_turn, &hypervisor));
+    if (!hypervisor)
         return NULL;
 
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_host(errno, "make a socket pair");
-    *fd = pair[0];
+    call->channel.fd = pair[0];
     AUTO_CLOSE int far_end = pair[1];
-    return hypervisor_connect(vm->hypervisor, AGENT_PORT, far_end, false);
+    AUTO(error_free)
+    struct error *error = hypervisor_connect(hypervisor, AGENT_PORT, far_end, false);
+    /* A reset that came first would not cut this connection, and its guest may not know who it is.
+     */
+    TRY(check_uninterrupted(call));
+    return TAKE(error);
 }
 
-static struct error *begin(struct vm *vm, enum message_type type, int client_fd,
+static struct error *begin(struct vm *vm, enum message_type type, int client_fd, bool has_turn,
                            struct agent_call **call)
 {
     AUTO(agent_call_close) struct agent_call *new = malloc(sizeof *new);
@@ -41,7 +74,7 @@ static struct error *begin(struct vm *vm, enum message_type type, int client_fd,
         .client_fd = client_fd,
         .patience_ms = AGENT_PATIENCE_MS,
     };
-    TRY(connect_to_agent(vm, &new->channel.fd));
+    TRY(connect_to_agent(new, has_turn));
     channel_begin(&new->channel, type);
     *call = TAKE(new);
     return NULL;
@@ -57,10 +90,15 @@ static unsigned pause_mark(struct vm *vm)
 struct error *agent_call_open(struct vm *vm, enum message_type type, int client_fd,
                               struct agent_call **call)
 {
+    TRY(lifecycle_await_calls(vm));
+    return begin(vm, type, client_fd, false, call);
+}
+
+struct error *agent_call_open_at_once(struct vm *vm, enum message_type type,
+                                      struct agent_call **call)
+{
     TRY(vm_check_alive(vm));
-    if (pause_mark(vm) % 2)
-        return error_input("vm_paused", "the VM \"%s\" is paused", vm_title(vm));
-    return begin(vm, type, client_fd, call);
+    return begin(vm, type, -1, true, call);
 }
 
 void agent_call_close(struct agent_call *call)
@@ -71,7 +109,7 @@ void agent_call_close(struct agent_call *call)
     struct channel *channel = &call->channel;
     if (call->answered && !channel_unsent(channel) && !channel_unparsed(channel).size) {
         HOLD(&vm->lock);
-        if (vm->idle_count < VM_IDLE_CHANNELS_MAX && !vm->reason)
+        if (vm->idle_count < VM_IDLE_CHANNELS_MAX && !vm->reason && call->epoch == vm->epoch)
             vm->idle_channels[vm->idle_count++] = TAKE_FD(channel->fd);
     }
     fd_close(&channel->fd);
@@ -88,6 +126,10 @@ static struct error *explain(struct agent_call *call, struct error *error)
     struct vm *vm = call->vm;
     uint64_t deadline_us = monotonic_us() + NEWS_OF_DEATH_US;
     HOLD(&vm->lock);
+    if (call->epoch != vm->epoch) {
+        error_free(error);
+        return interrupted(vm);
+    }
     while (!vm->reason && !vm->destroyed &&
            condition_wait_until(&vm->changed, &vm->lock, deadline_us))
         continue;
@@ -199,19 +241,20 @@ uint64_t agent_new_process_id(struct vm *vm)
     return vm->next_call_id++;
 }
 
-static struct error *cancel(struct vm *vm, uint64_t process_id)
+static struct error *cancel(const struct agent_call *abandoned, uint64_t process_id)
 {
     AUTO(agent_call_close) struct agent_call *call = NULL;
-    TRY(vm_check_alive(vm));
-    TRY(begin(vm, MESSAGE_CANCEL, -1, &call));
+    TRY(vm_check_alive(abandoned->vm));
+    TRY(begin(abandoned->vm, MESSAGE_CANCEL, -1, false, &call));
+    TRY(check_uninterrupted(abandoned));
     channel_put_number(&call->channel, TAG_ID, process_id);
     return agent_call_finish(call);
 }
 
-void agent_cancel(struct vm *vm, uint64_t process_id)
+void agent_cancel(const struct agent_call *abandoned, uint64_t process_id)
 {
     /* It fails if the command or the VM has ended meanwhile, which is as good. */
-    error_free(cancel(vm, process_id));
+    error_free(cancel(abandoned, process_id));
 }
 
 void agent_put_variable(struct channel *channel, const char *name, const char *value)

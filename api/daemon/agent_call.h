@@ -20,11 +20,16 @@ struct agent_call {
     bool has_input;
 
     bool answered;
+    unsigned epoch; /* the VM's, when the call began */
 };
 
-/* Begins a request of the given type. Fails unless the VM is running. */
+/* Begins a request of the given type. Brings back a suspended VM, and fails if it is paused. */
 MUST_CHECK struct error *agent_call_open(struct vm *vm, enum message_type type, int client_fd,
                                          struct agent_call **call);
+
+/* The same, for the holder of the VM's turn, before the VM takes calls. */
+MUST_CHECK struct error *agent_call_open_at_once(struct vm *vm, enum message_type type,
+                                                 struct agent_call **call);
 
 /* The connection is kept for a later call if this one came to its end. */
 void agent_call_close(struct agent_call *call);
@@ -48,7 +53,10 @@ MUST_CHECK struct error *agent_call_unexpected(const struct message *message)
 
 uint64_t agent_new_process_id(struct vm *vm);
 
-/* Kills a command whose caller has gone. In a paused VM, waits for it to resume. */
-void agent_cancel(struct vm *vm, uint64_t process_id);
+/*
+ * Kills the command of a call whose caller has gone. In a paused VM, waits for it to resume. After
+ * a reset or a suspend the command is a background process, and is left alone.
+ */
+void agent_cancel(const struct agent_call *abandoned, uint64_t process_id);
 
 void agent_put_variable(struct channel *channel, const char *name, const char *value);

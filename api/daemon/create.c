@@ -1,11 +1,18 @@
-/* The steps of POST /v1/vms: record the VM, admit it, launch it, show it. */
+#include "api/daemon/create.h"
+
+#include <errno.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #include "api/daemon/admission.h"
+#include "api/daemon/boot_snapshots.h"
+#include "api/daemon/identity.h"
 #include "api/daemon/images.h"
 #include "api/daemon/launch.h"
 #include "api/daemon/network.h"
 #include "api/daemon/snapshots.h"
+#include "api/daemon/vsock_bridge.h"
+#include "api/daemon/watcher.h"
 #include "base/io.h"
 #include "base/thread.h"
 
@@ -34,6 +41,7 @@ static struct error *start_from_snapshot(struct store *store, const json_t *requ
     json_t *spec = NULL;
     TRY(snapshots_find(store, json_text_at(request, "snapshot"), &snapshot));
     TRY(json_put(row, "snapshot", json_incref(json_object_get(snapshot, "id"))));
+    TRY(json_put(row, "ancestor", json_incref(json_object_get(snapshot, "id"))));
     TRY(json_put(row, "head", json_incref(json_object_get(snapshot, "layer"))));
     TRY(spec_from_snapshot(request, json_object_get(snapshot, "spec"), &spec));
     return json_put(row, "spec", spec);
@@ -41,12 +49,9 @@ static struct error *start_from_snapshot(struct store *store, const json_t *requ
 
 static struct error *compose_row(struct store *store, const json_t *request, json_t **row)
 {
-    struct id id;
-    TRY(id_new(ID_PREFIX_VM, &id));
     json_t *labels = json_object_get(request, "labels");
     *row =
-        json_pack("{s:s, s:s*, s:I, s:o, s:{s:O*, s:O*}}", "id", id.text, "name",
-                  json_text_at(request, "name"), "created_ms", (json_int_t)unix_now_ms(), "labels",
+        json_pack("{s:s*, s:o, s:{s:O*, s:O*}}", "name", json_text_at(request, "name"), "labels",
                   labels ? json_incref(labels) : json_object(), "attachments", "network",
                   json_object_get(request, "network"), "vsock", json_object_get(request, "vsock"));
     if (!*row)
@@ -55,42 +60,72 @@ static struct error *compose_row(struct store *store, const json_t *request, jso
                                                 : start_from_image(store, request, *row);
 }
 
-static struct error *insert_row(struct store *store, const struct vm *vm)
+static struct error *insert_row(struct store *store, const struct vm *vm, const json_t *row)
 {
     struct error *error = store_run(
         store,
-        "INSERT INTO vms (id, name, snapshot, head, image_digest, spec, labels, attachments,"
-        "  created_ms, expires_ms) VALUES (?1, ?2, nullif(?3, ''), nullif(?4, ''), ?5, ?6, ?7, ?8, "
-        "?9, 0)",
-        "sssssjjji", vm->id.text, vm->name, vm->snapshot.text, vm->head.text, vm->spec.image_digest,
-        vm->spec.record, vm->labels, vm->attachments, vm->created_ms);
+        "INSERT INTO vms (id, name, snapshot, ancestor, head, origin, image_digest, spec, labels,"
+        "  attachments, created_ms, expires_ms) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, "
+        "?11, 0)",
+        "sssssssjjji", vm->id.text, vm->name, json_text_at(row, "snapshot"),
+        json_text_at(row, "ancestor"), json_text_at(row, "head"), json_text_at(row, "origin"),
+        vm->spec.image_digest, vm->spec.record, vm->labels, vm->attachments, vm->created_ms);
     return error_wrap(error, "create the VM \"%s\"", vm_title(vm));
 }
 
-/* One step under both locks, after which the VM's row keeps its name, image and layers. */
-static struct error *enrol(struct fleet *fleet, const json_t *request, struct vm **vm)
+struct error *create_enrol(struct fleet *fleet, json_t *row, struct vm **vm)
+{
+    struct id id;
+    AUTO(vm_release) struct vm *new = NULL;
+    if (fleet->closing)
+        return error_input("shutting_down", "the daemon is shutting down");
+    TRY(id_new(ID_PREFIX_VM, &id));
+    TRY(json_put(row, "id", json_string(id.text)));
+    TRY(json_put(row, "created_ms", json_integer(unix_now_ms())));
+    TRY(vm_new(fleet, row, &new));
+    TRY(admission_check(fleet, &new->spec, new->restores));
+    TRY(insert_row(fleet->store, new, row));
+    fleet_insert(fleet, new);
+    *vm = TAKE(new);
+    return NULL;
+}
+
+static struct error *enrol_requested(struct fleet *fleet, const json_t *request, struct vm **vm)
 {
     AUTO_JSON json_t *row = NULL;
     HOLD(&fleet->lock);
     HOLD(&fleet->store->lock);
-    if (fleet->closing)
-        return error_input("shutting_down", "the daemon is shutting down");
     TRY(compose_row(fleet->store, request, &row));
-    TRY(vm_new(fleet, row, vm));
-    TRY(admission_check(fleet, &(*vm)->spec, (*vm)->head.text[0]));
-    TRY(insert_row(fleet->store, *vm));
-    fleet_insert(fleet, *vm);
-    return NULL;
+    return create_enrol(fleet, row, vm);
 }
 
-static struct error *start(struct vm *vm, const json_t *request)
+static struct error *run_machine(struct vm *vm, const json_t *request)
+{
+    if (vm->restores) {
+        const char *snapshot = json_text_at(request, "snapshot");
+        TRY(error_wrap(launch_restore(vm), "restore \"%s\"", snapshot ? snapshot : vm->head.text));
+        TRY(hypervisor_resume(vm->hypervisor));
+    } else {
+        TRY(boot_snapshots_apply(request) ? boot_snapshots_start(vm, request)
+                                          : launch_boot(vm, request));
+    }
+    return identity_send(vm, launch_timeout_ms(request));
+}
+
+struct error *create_start(struct vm *vm, const json_t *request)
 {
     HOLD(&vm->turn);
-    TRY(launch(vm, request));
-    int64_t ttl_s = json_integer_at(request, "ttl_s", 0);
-    int64_t expires_ms = ttl_s ? unix_now_ms() + ttl_s * 1000 : 0;
-    TRY(store_run(vm->fleet->store, "UPDATE vms SET ready = 1, expires_ms = ?2 WHERE id = ?1", "si",
-                  vm->id.text, expires_ms));
+    TRY(vm_check_alive(vm));
+    if (mkdirat(vm->fleet->store->vms_fd, vm->id.text, 0700) < 0)
+        return error_host(errno, "make the VM's directory");
+    TRY(vm_open_directory(vm));
+    TRY(vsock_bridge_open(vm));
+    TRY(watcher_start(vm));
+    return launch_explain(vm, run_machine(vm, request));
+}
+
+static void show(struct vm *vm, int64_t expires_ms)
+{
     HOLD(&vm->lock);
     if (vm->state == VM_STARTING)
         vm->state = VM_RUNNING;
@@ -98,17 +133,40 @@ static struct error *start(struct vm *vm, const json_t *request)
     vm->expires_ms = expires_ms;
     if (expires_ms)
         eventfd_write(vm->wake_fd, 1);
+}
+
+struct error *create_publish(struct vm **vms, size_t count, int64_t expires_ms)
+{
+    struct fleet *fleet = vms[0]->fleet;
+    AUTO_JSON json_t *ids = json_array();
+    for (size_t i = 0; i < count; i++)
+        if (json_array_append_new(ids, json_string(vms[i]->id.text)) < 0)
+            return error_no_memory();
+    TRY(store_run(
+        fleet->store,
+        "UPDATE vms SET ready = 1, expires_ms = ?2 WHERE id IN (SELECT value FROM json_each(?1))",
+        "ji", ids, expires_ms));
+    HOLD(&fleet->lock);
+    for (size_t i = 0; i < count; i++)
+        show(vms[i], expires_ms);
     return NULL;
 }
 
-struct error *fleet_create(struct fleet *fleet, const json_t *request, struct vm **vm)
+static struct error *start_and_publish(struct vm *vm, const json_t *request)
+{
+    TRY(create_start(vm, request));
+    int64_t ttl_s = json_integer_at(request, "ttl_s", 0);
+    return create_publish(&vm, 1, ttl_s ? unix_now_ms() + ttl_s * 1000 : 0);
+}
+
+struct error *create_vm(struct fleet *fleet, const json_t *request, struct vm **vm)
 {
     TRY(network_check(json_object_get(request, "network")));
     if (!json_object_get(request, "snapshot"))
         TRY(images_prepare(fleet->store, fleet->settings.assets, image_name(request)));
     AUTO(vm_release) struct vm *new = NULL;
-    TRY(enrol(fleet, request, &new));
-    struct error *error = start(new, request);
+    TRY(enrol_requested(fleet, request, &new));
+    struct error *error = start_and_publish(new, request);
     if (error)
         fleet_destroy(new);
     else

@@ -3,7 +3,9 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "api/daemon/janitor.h"
 #include "api/daemon/server.h"
+#include "base/log.h"
 
 static void raise_descriptor_limit(void)
 {
@@ -41,14 +43,18 @@ struct error *daemon_run(const char *state_dir, int listener, struct fleet_setti
     static struct fleet fleet;
     struct store *store;
     struct server *server;
+    struct janitor *janitor;
     TRY(store_open(state_dir, &store));
     fleet_init(&fleet, store, settings);
     TRY(fleet_recover(&fleet));
+    TRY(janitor_start(&fleet, &janitor));
     TRY(server_start(&fleet, listener, &server));
 
     sigwait(&endings, &(int){0});
     fleet_close(&fleet);
     server_stop(server);
+    janitor_stop(janitor);
+    log_error(layers_sync_all(store));
     store_free(store);
     return NULL;
 }

@@ -1,9 +1,8 @@
 #include "api/daemon/fleet.h"
 
-#include <errno.h>
-#include <fcntl.h>
-
+#include "api/daemon/boot_snapshots.h"
 #include "api/daemon/images.h"
+#include "api/daemon/lifecycle.h"
 #include "api/daemon/vsock_bridge.h"
 #include "api/daemon/watcher.h"
 #include "base/log.h"
@@ -59,12 +58,12 @@ struct vm *fleet_next(struct fleet *fleet, const char *after)
 }
 
 /* True for the one caller that is to do the work. */
-static bool mark_destroyed(struct vm *vm, struct hypervisor **hypervisor)
+static bool mark_destroyed(struct vm *vm)
 {
     HOLD(&vm->lock);
     bool first = !vm->destroyed;
     vm->destroyed = true;
-    *hypervisor = vm->hypervisor;
+
     pthread_cond_broadcast(&vm->changed);
     return first;
 }
@@ -80,28 +79,36 @@ static void remove_from_store(struct vm *vm)
         layers_release(store, vm->saved.text);
     }
     layers_release(store, vm->head.text);
+    layers_release(store, vm->origin.text);
     images_release(store, vm->spec.image_digest);
 }
 
-void fleet_destroy(struct vm *vm)
+/* Ends the VM as far as this daemon goes. With `keep`, one that is suspended stays in the store. */
+static void dismiss(struct vm *vm, bool keep)
 {
     struct fleet *fleet = vm->fleet;
-    struct hypervisor *hypervisor;
-    if (!mark_destroyed(vm, &hypervisor))
+    if (!mark_destroyed(vm))
         return;
 
     /* First, so that whoever has the turn is not kept waiting by the process. */
+    AUTO(hypervisor_release) struct hypervisor *hypervisor = vm_process(vm);
     if (hypervisor)
         hypervisor_kill(hypervisor);
     HOLD(&vm->turn);
     watcher_stop(vm);
     vsock_bridge_close(vm);
-    remove_from_store(vm);
+    if (!keep || vm->state != VM_SUSPENDED)
+        remove_from_store(vm);
 
     HOLD(&fleet->lock);
     TAILQ_REMOVE(&fleet->vms, vm, link);
     vm->references--;
-    pthread_cond_broadcast(&fleet->shrunk);
+    pthread_cond_broadcast(&fleet->changed);
+}
+
+void fleet_destroy(struct vm *vm)
+{
+    dismiss(vm, false);
 }
 
 void fleet_close(struct fleet *fleet)
@@ -111,38 +118,55 @@ void fleet_close(struct fleet *fleet)
     while (!TAILQ_EMPTY(&fleet->vms)) {
         AUTO(vm_release) struct vm *vm = vm_retain(TAILQ_FIRST(&fleet->vms));
         pthread_mutex_unlock(&fleet->lock);
-        fleet_destroy(vm);
+        dismiss(vm, true);
         pthread_mutex_lock(&fleet->lock);
         while (TAILQ_FIRST(&fleet->vms) == vm)
-            pthread_cond_wait(&fleet->shrunk, &fleet->lock);
+            pthread_cond_wait(&fleet->changed, &fleet->lock);
     }
 }
 
+static struct error *adopt_process(struct vm *vm, const json_t *row)
+{
+    bool paused = false;
+    struct layer_id saved = {0};
+    AUTO(error_free)
+    struct error *error = hypervisor_adopt(vm->directory_fd, &vm->hypervisor, &paused, &saved);
+    if (json_integer_at(row, "suspended", 0)) {
+        /* The earlier daemon may have died with a process on its way in or out. */
+        lifecycle_park(vm);
+        return NULL;
+    }
+    TRY(TAKE(error));
+
+    /* Or in the middle of a snapshot. */
+    vm->saved = layer_name_of(saved);
+    vm->state = paused ? VM_PAUSED : VM_RUNNING;
+    return vm_advance_head(vm);
+}
+
+/* The first call tells the guest who it is, in case the earlier daemon did not get to that. */
 static struct error *adopt(struct vm *vm, const json_t *row)
 {
-    bool paused;
-    struct layer_id saved;
-    vm->directory_fd =
-        openat(vm->fleet->store->vms_fd, vm->id.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (vm->directory_fd < 0)
-        return error_host(errno, "open its directory");
-    TRY(hypervisor_adopt(vm->directory_fd, &vm->hypervisor, &paused, &saved));
+    HOLD(&vm->turn);
+    TRY(vm_open_directory(vm));
+    TRY(adopt_process(vm, row));
     if (!json_integer_at(row, "ready", 0))
         return error_host(0, "it had not finished starting");
-
-    /* The earlier daemon may have died in the middle of a snapshot. */
-    vm->saved = layer_name_of(saved);
-    TRY(vm_advance_head(vm));
-    vm->state = paused ? VM_PAUSED : VM_RUNNING;
     vm->visible = true;
     log_error(error_wrap(vsock_bridge_open(vm), "VM \"%s\"", vm_title(vm)));
-    HOLD(&vm->turn);
     return watcher_start(vm);
 }
 
 struct error *fleet_recover(struct fleet *fleet)
 {
     AUTO_JSON json_t *rows = NULL;
+    TRY(layers_recover(fleet->store));
+    /* A reset that was cut short ends as a VM suspended at its target. */
+    TRY(store_run(
+        fleet->store,
+        "UPDATE vms SET head = next_head, origin = next_head, snapshot = NULL, next_head = NULL,"
+        "  suspended = 1 WHERE next_head IS NOT NULL",
+        ""));
     TRY(store_rows(fleet->store, &rows, "SELECT * FROM vms ORDER BY id", ""));
     size_t index;
     json_t *row;
@@ -159,6 +183,7 @@ struct error *fleet_recover(struct fleet *fleet)
         }
     }
     TRY(store_sweep(fleet->store, "vms", "SELECT 1 FROM vms WHERE id = ?1"));
+    TRY(boot_snapshots_prune(fleet->store));
     TRY(layers_sweep(fleet->store));
     return images_sweep(fleet->store);
 }

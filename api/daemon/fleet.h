@@ -15,21 +15,20 @@ struct fleet {
     struct fleet_settings settings;
 
     pthread_mutex_t lock;
-    pthread_cond_t shrunk;
-    TAILQ_HEAD(vm_list, vm) vms; /* in the order of their ids; each holds a reference */
+    pthread_cond_t changed;        /* a VM or a pioneer has left its list */
+    TAILQ_HEAD(vm_list, vm) vms;   /* in the order of their ids; each holds a reference */
+    LIST_HEAD(, pioneer) pioneers; /* see boot_snapshots.c */
     bool closing;
 };
 
 void fleet_init(struct fleet *fleet, struct store *store, struct fleet_settings settings);
 
-/* Adopts the live VMs of an earlier daemon, and removes whatever else it left. */
+/* Takes on the live and the suspended VMs of an earlier daemon, and removes whatever else it left.
+ */
 MUST_CHECK struct error *fleet_recover(struct fleet *fleet);
 
-/* Destroys every VM, and refuses new ones. */
+/* Destroys every VM that is not suspended, and refuses new ones. */
 void fleet_close(struct fleet *fleet);
-
-/* Serves the body of POST /v1/vms. Returns a reference once the VM takes calls. */
-MUST_CHECK struct error *fleet_create(struct fleet *fleet, const json_t *request, struct vm **vm);
 
 /* By id or name. Returns a reference. */
 MUST_CHECK struct error *fleet_find(struct fleet *fleet, const char *key, struct vm **vm);

@@ -23,6 +23,7 @@
 #define DISK_DEADLINE_S 3600
 
 struct hypervisor {
+    atomic_uint references;
     pid_t pid;
     int pid_fd;
     int events;
@@ -153,8 +154,11 @@ static struct error *dial(int directory_fd, struct hypervisor **hypervisor)
     struct hypervisor *new = *hypervisor = malloc(sizeof *new);
     if (!new)
         return error_no_memory();
-    *new = (struct hypervisor){
-        .pid_fd = -1, .events = -1, .console = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *new = (struct hypervisor){.references = 1,
+                               .pid_fd = -1,
+                               .events = -1,
+                               .console = -1,
+                               .lock = PTHREAD_MUTEX_INITIALIZER};
 
     struct sockaddr_un address = socket_address(directory_fd);
     struct timeval deadline = {DEADLINE_S};
@@ -223,7 +227,7 @@ struct error *hypervisor_spawn(const char *program, int directory_fd,
 
     /* Connected from the start, so the process ends by itself if this one does before it has a
      * machine. */
-    AUTO(hypervisor_free) struct hypervisor *new = NULL;
+    AUTO(hypervisor_release) struct hypervisor *new = NULL;
     TRY(dial(directory_fd, &new));
     TRY(start_process(program, listener, &new->pid));
     fd_close(&listener);
@@ -235,7 +239,7 @@ struct error *hypervisor_spawn(const char *program, int directory_fd,
 struct error *hypervisor_adopt(int directory_fd, struct hypervisor **hypervisor, bool *paused,
                                struct layer_id *head)
 {
-    AUTO(hypervisor_free) struct hypervisor *new = NULL;
+    AUTO(hypervisor_release) struct hypervisor *new = NULL;
     TRY(dial(directory_fd, &new));
     struct ucred peer;
     if (getsockopt(new->requests, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
@@ -262,9 +266,15 @@ void hypervisor_kill(struct hypervisor *hypervisor)
     waitid(P_PIDFD, (id_t)hypervisor->pid_fd, &status, WEXITED);
 }
 
-void hypervisor_free(struct hypervisor *hypervisor)
+struct hypervisor *hypervisor_retain(struct hypervisor *hypervisor)
 {
-    if (!hypervisor)
+    hypervisor->references++;
+    return hypervisor;
+}
+
+void hypervisor_release(struct hypervisor *hypervisor)
+{
+    if (!hypervisor || --hypervisor->references)
         return;
     hypervisor_kill(hypervisor);
     fd_close(&hypervisor->pid_fd);
@@ -325,18 +335,18 @@ struct error *hypervisor_boot(struct hypervisor *hypervisor,
     return finish(&exchange, CONTROL_BOOT, NULL, NULL);
 }
 
-static void attach_layers(struct exchange *exchange, const int *memory_layers,
-                          const int *disk_layers, size_t depth)
+static void attach_layers(struct exchange *exchange, const struct open_chain *chain)
 {
-    for (size_t i = 0; i < depth; i++) {
-        attach(exchange, ROLE_MEMORY_LAYER, memory_layers[i]);
-        attach(exchange, ROLE_DISK_LAYER, disk_layers[i]);
+    exchange->request.layers.id = chain->id;
+    for (size_t i = 0; i < chain->depth; i++) {
+        attach(exchange, ROLE_MEMORY_LAYER, chain->memory[i]);
+        attach(exchange, ROLE_DISK_LAYER, chain->disk[i]);
     }
 }
 
 struct error *hypervisor_restore(struct hypervisor *hypervisor,
                                  const struct hypervisor_backends *backends,
-                                 const int *memory_layers, const int *disk_layers, size_t depth)
+                                 const struct open_chain *chain)
 {
     AUTO_CLOSE int kvm = -1;
     TRY(open_kvm(&kvm));
@@ -344,26 +354,25 @@ struct error *hypervisor_restore(struct hypervisor *hypervisor,
     struct exchange exchange;
     begin(&exchange, hypervisor);
     attach_backends(&exchange, kvm, backends);
-    attach_layers(&exchange, memory_layers, disk_layers, depth);
+    attach_layers(&exchange, chain);
     return finish(&exchange, CONTROL_RESTORE, NULL, NULL);
 }
 
-struct error *hypervisor_reset(struct hypervisor *hypervisor, const int *memory_layers,
-                               const int *disk_layers, size_t depth, bool check)
+struct error *hypervisor_reset(struct hypervisor *hypervisor, const struct open_chain *chain,
+                               bool check)
 {
     struct exchange exchange;
     begin(&exchange, hypervisor);
-    attach_layers(&exchange, memory_layers, disk_layers, depth);
-    exchange.request.reset.check = check;
+    attach_layers(&exchange, chain);
+    exchange.request.layers.check = check;
     return finish(&exchange, CONTROL_RESET, NULL, NULL);
 }
 
-struct error *hypervisor_rebase(struct hypervisor *hypervisor, const int *memory_layers,
-                                const int *disk_layers, size_t depth)
+struct error *hypervisor_rebase(struct hypervisor *hypervisor, const struct open_chain *chain)
 {
     struct exchange exchange;
     begin(&exchange, hypervisor);
-    attach_layers(&exchange, memory_layers, disk_layers, depth);
+    attach_layers(&exchange, chain);
     return finish(&exchange, CONTROL_REBASE, NULL, NULL);
 }
 

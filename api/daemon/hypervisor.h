@@ -36,9 +36,10 @@ MUST_CHECK struct error *hypervisor_adopt(int directory_fd, struct hypervisor **
  */
 void hypervisor_kill(struct hypervisor *hypervisor);
 
-/* Kills the process too. No other thread may still use the handle. */
-void hypervisor_free(struct hypervisor *hypervisor);
-DEFINE_AUTO(struct hypervisor *, hypervisor_free)
+/* The last release kills the process too. */
+struct hypervisor *hypervisor_retain(struct hypervisor *hypervisor);
+void hypervisor_release(struct hypervisor *hypervisor);
+DEFINE_AUTO(struct hypervisor *, hypervisor_release)
 
 pid_t hypervisor_pid(const struct hypervisor *hypervisor);
 
@@ -70,11 +71,16 @@ MUST_CHECK struct error *hypervisor_boot(struct hypervisor *hypervisor,
                                          const struct hypervisor_backends *backends,
                                          const struct hypervisor_boot *boot);
 
-/* Takes a snapshot's sealed layers, read-only, the oldest ancestor first. */
+/* The sealed layers of the snapshot `id`, read-only, the oldest ancestor first. */
+struct open_chain {
+    struct layer_id id;
+    int *memory, *disk;
+    size_t depth;
+};
+
 MUST_CHECK struct error *hypervisor_restore(struct hypervisor *hypervisor,
                                             const struct hypervisor_backends *backends,
-                                            const int *memory_layers, const int *disk_layers,
-                                            size_t depth);
+                                            const struct open_chain *chain);
 
 /* Idempotent. A machine that has stopped answers with the input error "vm_not_running". */
 MUST_CHECK struct error *hypervisor_pause(struct hypervisor *hypervisor);
@@ -98,18 +104,18 @@ MUST_CHECK struct error *hypervisor_save(struct hypervisor *hypervisor,
                                          const struct hypervisor_save *save, uint64_t *pause_us);
 
 /*
- * Takes the machine back to a snapshot of its own tree, in place: to its head if `depth` is 0. It
- * stays running or paused as it was, its connections are closed and its disk's top is emptied. With
- * `check`, which needs the layers, a difference from them afterwards is the error "reset_mismatch".
- * After a failure the machine is either unchanged or has stopped.
+ * Takes the machine back to a snapshot of its own tree, in place: to its head if `chain` is empty.
+ * It stays running or paused as it was, its connections are closed and its disk's top is emptied.
+ * With `check`, which needs the layers, a difference from them afterwards is the error
+ * "reset_mismatch". After a failure the machine is either unchanged or has stopped.
  */
-MUST_CHECK struct error *hypervisor_reset(struct hypervisor *hypervisor, const int *memory_layers,
-                                          const int *disk_layers, size_t depth, bool check);
+MUST_CHECK struct error *hypervisor_reset(struct hypervisor *hypervisor,
+                                          const struct open_chain *chain, bool check);
 
 /* Gives the machine another chain of layers for its head, so that it can let go of the old files.
  */
-MUST_CHECK struct error *hypervisor_rebase(struct hypervisor *hypervisor, const int *memory_layers,
-                                           const int *disk_layers, size_t depth);
+MUST_CHECK struct error *hypervisor_rebase(struct hypervisor *hypervisor,
+                                           const struct open_chain *chain);
 
 /*
  * Joins the stream socket `fd` to a new vsock connection to the guest's `port`, without waiting for
@@ -135,7 +141,7 @@ struct hypervisor_event {
     char detail[256]; /* printable: what went wrong, if anything did */
 };
 
-/* Readable when there is an event. Valid until hypervisor_free. */
+/* Readable when there is an event. Valid while the handle is. */
 int hypervisor_event_fd(const struct hypervisor *hypervisor);
 
 /* Neither call waits for the process or for a request in progress. `fd` -1 refuses. */

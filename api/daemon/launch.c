@@ -5,20 +5,18 @@
 #include <sys/stat.h>
 
 #include "api/assets.h"
-#include "api/daemon/agent_call.h"
 #include "api/daemon/bounds.h"
 #include "api/daemon/fleet.h"
+#include "api/daemon/identity.h"
 #include "api/daemon/images.h"
 #include "api/daemon/network.h"
-#include "api/daemon/vsock_bridge.h"
-#include "api/daemon/watcher.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "rootfs/protocol/protocol.h"
 
 #define CONSOLE_TAIL_LINES 30
 #define CONSOLE_TAIL_BYTES 4096
-#define ENTROPY_BYTES 64
 
 static void close_backends(struct hypervisor_backends *backends)
 {
@@ -44,25 +42,12 @@ static struct error *open_backends(struct vm *vm, struct hypervisor_backends *ba
     return NULL;
 }
 
-static struct error *make_directory(struct vm *vm)
-{
-    int vms_fd = vm->fleet->store->vms_fd;
-    if (mkdirat(vms_fd, vm->id.text, 0700) < 0 ||
-        (vm->directory_fd = openat(vms_fd, vm->id.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
-        return error_host(errno, "make the VM's directory");
-    return NULL;
-}
-
 static struct error *spawn_process(struct vm *vm)
 {
-    AUTO(hypervisor_free) struct hypervisor *hypervisor = NULL;
+    struct hypervisor *hypervisor = NULL;
     AUTO_FREE char *program = text_format("%s/" ASSET_HYPERVISOR, vm->fleet->settings.assets);
     TRY(program ? hypervisor_spawn(program, vm->directory_fd, &hypervisor) : error_no_memory());
-    HOLD(&vm->lock);
-    if (vm->destroyed)
-        return error_input("shutting_down", "the daemon is shutting down");
-    vm->hypervisor = TAKE(hypervisor);
-    return NULL;
+    return vm_set_process(vm, hypervisor);
 }
 
 static struct error *open_operators_file(const char *path, const char *role, const char *code,
@@ -107,30 +92,28 @@ static struct error *boot(struct vm *vm, const json_t *request,
         .initrds = {initrd ? initrd_fd : agent_fd, agent_fd},
         .initrd_count = initrd ? 2 : 1,
     };
-    TRY(spawn_process(vm));
     vm->awaits_agent = true;
+    TRY(spawn_process(vm));
     struct error *error = hypervisor_boot(vm->hypervisor, backends, &machine);
     return kernel ? error_wrap(error, "boot \"%s\"", kernel) : error;
 }
 
-static struct error *restore(struct vm *vm, const struct hypervisor_backends *backends)
+struct error *launch_restore(struct vm *vm)
 {
-    __attribute__((cleanup(open_chain_close))) struct open_chain chain = {0};
+    __attribute__((cleanup(close_backends))) struct hypervisor_backends backends = {-1, -1, -1};
+    AUTO_OPEN_CHAIN struct open_chain chain = {0};
     TRY(layers_open(vm->fleet->store, vm->head.text, &chain));
+    TRY(open_backends(vm, &backends));
     TRY(spawn_process(vm));
-    return hypervisor_restore(vm->hypervisor, backends, chain.memory, chain.disk, chain.depth);
+    return hypervisor_restore(vm->hypervisor, &backends, &chain);
 }
 
 /* `*grow_to` is what the root file system is to grow to, or 0. */
-static struct error *load_machine(struct vm *vm, const json_t *request, uint64_t *grow_to)
+static struct error *load_kernel(struct vm *vm, const json_t *request, uint64_t *grow_to)
 {
     __attribute__((cleanup(close_backends))) struct hypervisor_backends backends = {-1, -1, -1};
-    TRY(open_backends(vm, &backends));
-    if (vm->head.text[0])
-        return error_wrap(restore(vm, &backends), "restore \"%s\"",
-                          json_text_at(request, "snapshot"));
-
     uint64_t image_bytes, disk_bytes = (uint64_t)vm->spec.disk_mib * MIB;
+    TRY(open_backends(vm, &backends));
     TRY(file_size(backends.image, &image_bytes));
     *grow_to = disk_bytes > align_up(image_bytes, MIB) ? disk_bytes : 0;
     return boot(vm, request, &backends);
@@ -148,43 +131,18 @@ static struct error *await_agent(struct vm *vm, int64_t timeout_ms)
     return vm->awaits_agent ? error_guest("the guest ended before it was ready") : NULL;
 }
 
-static void put_environment(struct channel *channel, const struct spec *spec)
+int64_t launch_timeout_ms(const json_t *request)
 {
-    size_t index;
-    const char *name;
-    json_t *value;
-    json_array_foreach(json_object_get(spec->image_config, "env"), index, value)
-        channel_put_text(channel, TAG_VARIABLE, json_string_value(value));
-    json_object_foreach(spec->env, name, value)
-        agent_put_variable(channel, name, json_string_value(value));
+    return json_integer_at(request, "boot_timeout_ms", DEFAULT_BOOT_TIMEOUT_MS);
 }
 
-static struct error *send_identity(struct vm *vm, uint64_t grow_to, int64_t timeout_ms)
+struct error *launch_boot(struct vm *vm, const json_t *request)
 {
-    const json_t *network = json_object_get(vm->attachments, "network");
-    uint8_t entropy[ENTROPY_BYTES];
-    struct timespec now;
-    AUTO(agent_call_close) struct agent_call *call = NULL;
-    TRY(random_bytes(entropy, sizeof entropy));
-    TRY(agent_call_open(vm, MESSAGE_IDENTITY, -1, &call));
-    call->patience_ms = timeout_ms;
-    clock_gettime(CLOCK_REALTIME, &now);
-
-    struct channel *channel = &call->channel;
-    channel_put_bytes(channel, TAG_ENTROPY, (struct span){entropy, sizeof entropy});
-    channel_put_number(channel, TAG_TIME,
-                       (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
-    channel_put_text(channel, TAG_HOST_NAME, vm_title(vm));
-    channel_put_text(channel, TAG_USER, json_text_at(vm->spec.image_config, "user"));
-    channel_put_text(channel, TAG_PATH, json_text_at(vm->spec.image_config, "workdir"));
-    channel_put_text(channel, TAG_ADDRESS, json_text_at(network, "address"));
-    channel_put_text(channel, TAG_GATEWAY, json_text_at(network, "gateway"));
-    channel_put_number(channel, TAG_SIZE, grow_to);
-    put_environment(channel, &vm->spec);
-
-    struct message answer;
-    TRY(agent_call_expect(call, MESSAGE_IDENTITY, &answer));
-    return agent_call_finish(call);
+    uint64_t grow_to = 0;
+    TRY(load_kernel(vm, request, &grow_to));
+    TRY(hypervisor_resume(vm->hypervisor));
+    TRY(await_agent(vm, launch_timeout_ms(request)));
+    return identity_send_common(vm, grow_to, launch_timeout_ms(request));
 }
 
 /* Moves the console's last lines to the start of `text`, without carriage returns or escapes. */
@@ -203,10 +161,9 @@ static void keep_tail(char *text, size_t length)
     *end = '\0';
 }
 
-/* Takes an error, and makes of it one that shows what the guest had to say. */
-static struct error *with_console(struct vm *vm, struct error *cause)
+struct error *launch_explain(struct vm *vm, struct error *cause)
 {
-    if (!cause || cause->kind != ERROR_GUEST)
+    if (!cause || cause->kind != ERROR_GUEST || !vm->hypervisor)
         return cause;
     AUTO(error_free) struct error *owned = cause;
     AUTO_FREE char *console = NULL;
@@ -227,23 +184,4 @@ static struct error *with_console(struct vm *vm, struct error *cause)
         ERROR_GUEST, 0, text_equal(owned->code, "boot_timeout") ? "boot_timeout" : "boot_failed",
         "%s; %s%s", summary ? summary : owned->message,
         spoke ? "its console ends with:\n" : "its console is empty", spoke ? console : "");
-}
-
-static struct error *run_until_ready(struct vm *vm, uint64_t grow_to, int64_t timeout_ms)
-{
-    TRY(hypervisor_resume(vm->hypervisor));
-    TRY(await_agent(vm, timeout_ms));
-    return send_identity(vm, grow_to, timeout_ms);
-}
-
-struct error *launch(struct vm *vm, const json_t *request)
-{
-    uint64_t grow_to = 0;
-    int64_t timeout_ms = json_integer_at(request, "boot_timeout_ms", DEFAULT_BOOT_TIMEOUT_MS);
-    TRY(vm_check_alive(vm));
-    TRY(make_directory(vm));
-    TRY(vsock_bridge_open(vm));
-    TRY(load_machine(vm, request, &grow_to));
-    TRY(watcher_start(vm));
-    return with_console(vm, run_until_ready(vm, grow_to, timeout_ms));
 }

@@ -1,8 +1,16 @@
-/* From a VM that is only a record to one that takes calls: by a boot, or by a restore of its head.
+/* Gives a VM a process with a machine in it. The caller holds the VM's turn, and it has none now.
  */
 #pragma once
 
 #include "api/daemon/vm.h"
 
-/* The caller holds the VM's turn, and destroys the VM if this fails. */
-MUST_CHECK struct error *launch(struct vm *vm, const json_t *request);
+/* Boots it as `request` says, until the guest has what all VMs of its kind share. */
+MUST_CHECK struct error *launch_boot(struct vm *vm, const json_t *request);
+
+/* Restores its head, and leaves the machine paused. */
+MUST_CHECK struct error *launch_restore(struct vm *vm);
+
+/* Takes an error, and if it is the guest's makes of it one that shows the console's last lines. */
+MUST_CHECK struct error *launch_explain(struct vm *vm, struct error *cause);
+
+int64_t launch_timeout_ms(const json_t *request);

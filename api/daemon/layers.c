@@ -7,12 +7,21 @@
 #include <string.h>
 
 #include "api/daemon/copy.h"
+#include "base/io.h"
+#include "base/layer_map.h"
 #include "base/log.h"
+#include "base/thread.h"
 
-#define IS_UNNEEDED                                                                                \
-    "NOT EXISTS (SELECT 1 FROM layers AS child WHERE child.parent = layers.id) AND "               \
+#define CHILD_COUNT                                                                                \
+    "(SELECT count(*) FROM (SELECT 1 FROM layers AS child WHERE child.parent = layers.id LIMIT "   \
+    "2))"
+#define IS_UNNAMED                                                                                 \
     "NOT EXISTS (SELECT 1 FROM snapshots WHERE layer = layers.id) AND "                            \
-    "NOT EXISTS (SELECT 1 FROM vms WHERE head = layers.id)"
+    "NOT EXISTS (SELECT 1 FROM boot_snapshots WHERE layer = layers.id) AND "                       \
+    "NOT EXISTS (SELECT 1 FROM vms WHERE head = layers.id OR next_head = layers.id OR origin = "   \
+    "layers.id)"
+#define IS_UNNEEDED IS_UNNAMED " AND " CHILD_COUNT " = 0"
+#define IS_ONLY_A_LINK IS_UNNAMED " AND " CHILD_COUNT " = 1"
 
 struct layer_name layer_name_of(struct layer_id id)
 {
@@ -29,7 +38,7 @@ struct layer_name layer_name_from_text(const char *text)
     return name;
 }
 
-static struct layer_id layer_id_of(const char *text)
+struct layer_id layer_id_of(const char *text)
 {
     struct layer_name name = layer_name_from_text(text);
     struct layer_id id = {0};
@@ -90,16 +99,20 @@ static struct error *shut_out_writers(struct store *store, const char *file)
     return error;
 }
 
+static struct layer_info describe(const char *id, const char *parent, enum layer_content content,
+                                  const struct spec *spec)
+{
+    json_int_t size_mib = content == LAYER_MEMORY ? spec->memory_mib : spec->disk_mib;
+    return (struct layer_info){content, 0, (uint64_t)size_mib * MIB, layer_id_of(id),
+                               layer_id_of(parent)};
+}
+
 static struct error *seal_file(struct store *store, const json_t *layer, enum layer_content content,
-                               json_int_t size_mib, uint64_t *bytes)
+                               const struct spec *spec, uint64_t *bytes)
 {
     struct layer_file file = layer_file_of(json_text_at(layer, "id"), content);
-    struct layer_info expected = {
-        .content = content,
-        .size = (uint64_t)size_mib * MIB,
-        .id = layer_id_of(json_text_at(layer, "id")),
-        .parent = layer_id_of(json_text_at(layer, "parent")),
-    };
+    struct layer_info expected =
+        describe(json_text_at(layer, "id"), json_text_at(layer, "parent"), content, spec);
     AUTO_CLOSE int fd = -1;
     uint64_t stored;
     TRY(shut_out_writers(store, file.text));
@@ -109,12 +122,46 @@ static struct error *seal_file(struct store *store, const json_t *layer, enum la
     return NULL;
 }
 
+/* A file that is missing has been merged into a descendant, and that synced. */
+static struct error *sync_file(struct store *store, const char *id, enum layer_content content)
+{
+    AUTO(error_free)
+    struct error *error = store_sync_file(store->layers_fd, layer_file_of(id, content).text);
+    return error && error->errnum != ENOENT ? TAKE(error) : NULL;
+}
+
 static struct error *sync_layer(struct store *store, const char *id)
 {
-    TRY(store_sync_file(store->layers_fd, layer_file_of(id, LAYER_MEMORY).text));
-    TRY(store_sync_file(store->layers_fd, layer_file_of(id, LAYER_DISK).text));
+    TRY(sync_file(store, id, LAYER_MEMORY));
+    TRY(sync_file(store, id, LAYER_DISK));
     TRY(store_sync_file(store->layers_fd, "."));
-    return store_run(store, "UPDATE layers SET synced = 1 WHERE id = ?1", "s", id);
+    return store_run(store, "UPDATE layers SET unsynced_in = NULL WHERE id = ?1", "s", id);
+}
+
+struct host_boot {
+    char text[40];
+};
+
+static struct error *read_host_boot(struct host_boot *boot)
+{
+    *boot = (struct host_boot){0};
+    AUTO_CLOSE int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? error_host(errno, "open the host's boot id") : read_all(fd, boot->text, 36);
+}
+
+static struct error *seal_layer(struct store *store, const json_t *layer, const struct spec *spec,
+                                uint64_t *bytes)
+{
+    struct host_boot boot;
+    TRY(read_host_boot(&boot));
+    TRY(seal_file(store, layer, LAYER_MEMORY, spec, bytes));
+    TRY(seal_file(store, layer, LAYER_DISK, spec, bytes));
+    TRY(store_run(
+        store,
+        "UPDATE layers SET sealed = 1, bytes = ?2, unsynced_in = ?3, untidy = 1 WHERE id = ?1",
+        "sis", json_text_at(layer, "id"), (int64_t)*bytes, boot.text));
+    store_announce_chores(store);
+    return NULL;
 }
 
 struct error *layers_seal(struct store *store, const char *head, const struct spec *spec,
@@ -126,14 +173,13 @@ struct error *layers_seal(struct store *store, const char *head, const struct sp
     size_t index;
     json_t *layer;
     json_array_foreach(chain, index, layer) {
-        const char *id = json_text_at(layer, "id");
-        if (!json_integer_at(layer, "sealed", 0)) {
-            TRY(seal_file(store, layer, LAYER_MEMORY, spec->memory_mib, bytes));
-            TRY(seal_file(store, layer, LAYER_DISK, spec->disk_mib, bytes));
-            TRY(store_run(store, "UPDATE layers SET sealed = 1 WHERE id = ?1", "s", id));
-        }
-        if (durable && !json_integer_at(layer, "synced", 0))
-            TRY(sync_layer(store, id));
+        bool sealed = json_integer_at(layer, "sealed", 0);
+        uint64_t own = 0;
+        if (!sealed)
+            TRY(seal_layer(store, layer, spec, &own));
+        *bytes += own;
+        if (durable && (!sealed || json_object_get(layer, "unsynced_in")))
+            TRY(sync_layer(store, json_text_at(layer, "id")));
     }
     return NULL;
 }
@@ -141,10 +187,15 @@ struct error *layers_seal(struct store *store, const char *head, const struct sp
 struct error *layers_open(struct store *store, const char *head, struct open_chain *chain)
 {
     AUTO_JSON json_t *rows = NULL;
+    HOLD(&store->lock);
     TRY(layers_chain(store, head, &rows));
     size_t depth = json_array_size(rows);
     if (!depth)
         return error_input("snapshot_damaged", "the layer %s is missing", head);
+    if (json_integer_at(json_array_get(rows, depth - 1), "lost", 0))
+        return error_input("snapshot_lost",
+                           "it was not durable, and was lost when the host went down");
+    chain->id = layer_id_of(head);
     chain->memory = malloc(2 * depth * sizeof(int));
     if (!chain->memory)
         return error_no_memory();
@@ -169,6 +220,64 @@ void open_chain_close(struct open_chain *chain)
     *chain = (struct open_chain){0};
 }
 
+static struct error *check_open_chain(const struct open_chain *chain, const char *head,
+                                      const struct spec *spec)
+{
+    AUTO_LAYER_MAP struct layer_map memory = {0}, disk = {0};
+    struct layer_info memory_info = describe(head, NULL, LAYER_MEMORY, spec),
+                      disk_info = describe(head, NULL, LAYER_DISK, spec);
+    TRY(layer_map_load(chain->memory, chain->depth, &memory_info, &memory));
+    return layer_map_load(chain->disk, chain->depth, &disk_info, &disk);
+}
+
+struct error *layers_check(struct store *store, const char *head, const struct spec *spec)
+{
+    AUTO_OPEN_CHAIN struct open_chain chain = {0};
+    TRY(layers_open(store, head, &chain));
+    return check_open_chain(&chain, head, spec);
+}
+
+static struct error *verify_file(int fd, uint64_t *bytes)
+{
+    AUTO(layer_free) struct layer *layer = NULL;
+    TRY(layer_read(fd, &layer));
+    *bytes += layer->stored_bytes;
+    return error_wrap(layer_verify(fd), "layers/%s",
+                      layer_file_of(layer_name_of(layer->info.id).text, layer->info.content).text);
+}
+
+struct error *layers_verify(struct store *store, const char *head, const struct spec *spec,
+                            uint64_t *bytes)
+{
+    AUTO_OPEN_CHAIN struct open_chain chain = {0};
+    TRY(layers_open(store, head, &chain));
+    TRY(check_open_chain(&chain, head, spec));
+    *bytes = 0;
+    for (size_t i = 0; i < 2 * chain.depth; i++)
+        TRY(verify_file(i % 2 ? chain.disk[i / 2] : chain.memory[i / 2], bytes));
+    return NULL;
+}
+
+struct error *layers_is_only_a_link(struct store *store, const char *id, bool *answer)
+{
+    AUTO_JSON json_t *row = NULL;
+    TRY(store_row(store, &row, "SELECT 1 FROM layers WHERE id = ?1 AND " IS_ONLY_A_LINK, "s", id));
+    *answer = row;
+    return NULL;
+}
+
+/* A layer that has lost a user may now be worth merging into its child. */
+static void mark_child_untidy(struct store *store, const char *id)
+{
+    AUTO_JSON json_t *child = NULL;
+    log_error(store_row(store, &child,
+                        "UPDATE layers SET untidy = 1 WHERE parent = (SELECT id FROM layers WHERE "
+                        "id = ?1 AND " IS_ONLY_A_LINK ") RETURNING id",
+                        "s", id));
+    if (child)
+        store_announce_chores(store);
+}
+
 void layers_release(struct store *store, const char *head)
 {
     for (struct layer_name name = layer_name_from_text(head); name.text[0];) {
@@ -176,8 +285,10 @@ void layers_release(struct store *store, const char *head)
         log_error(store_row(store, &removed,
                             "DELETE FROM layers WHERE id = ?1 AND " IS_UNNEEDED " RETURNING parent",
                             "s", name.text));
-        if (!removed)
+        if (!removed) {
+            mark_child_untidy(store, name.text);
             return;
+        }
         store_remove(store, "layers", layer_file_of(name.text, LAYER_MEMORY).text);
         store_remove(store, "layers", layer_file_of(name.text, LAYER_DISK).text);
         name = layer_name_from_text(json_text_at(removed, "parent"));
@@ -193,4 +304,52 @@ struct error *layers_sweep(struct store *store)
     json_array_foreach(leaves, index, leaf)
         layers_release(store, json_text_at(leaf, "id"));
     return store_sweep(store, "layers", "SELECT 1 FROM layers WHERE id = ?1");
+}
+
+static struct error *verify_stored_file(struct store *store, const char *id,
+                                        enum layer_content content)
+{
+    AUTO_CLOSE int fd = -1;
+    TRY(open_file(store, layer_file_of(id, content).text, O_RDONLY, &fd));
+    return layer_verify(fd);
+}
+
+static struct error *recover_layer(struct store *store, const char *id)
+{
+    struct error *damage = verify_stored_file(store, id, LAYER_MEMORY);
+    if (!damage)
+        damage = verify_stored_file(store, id, LAYER_DISK);
+    if (!damage || damage->kind != ERROR_INPUT)
+        return damage ? damage : sync_layer(store, id);
+    log_error(error_wrap(damage, "the layer %s was lost when the host went down", id));
+    return store_run(store,
+                     "WITH RECURSIVE tree (id) AS (SELECT ?1 UNION ALL"
+                     "  SELECT layers.id FROM layers JOIN tree ON layers.parent = tree.id) "
+                     "UPDATE layers SET lost = 1, untidy = 0, unsynced_in = NULL WHERE id IN tree",
+                     "s", id);
+}
+
+struct error *layers_recover(struct store *store)
+{
+    struct host_boot boot;
+    AUTO_JSON json_t *suspects = NULL;
+    TRY(read_host_boot(&boot));
+    TRY(store_rows(store, &suspects, "SELECT id FROM layers WHERE unsynced_in != ?1", "s",
+                   boot.text));
+    size_t index;
+    json_t *suspect;
+    json_array_foreach(suspects, index, suspect)
+        TRY(recover_layer(store, json_text_at(suspect, "id")));
+    return NULL;
+}
+
+struct error *layers_sync_all(struct store *store)
+{
+    AUTO_JSON json_t *unsynced = NULL;
+    TRY(store_rows(store, &unsynced, "SELECT id FROM layers WHERE unsynced_in IS NOT NULL", ""));
+    size_t index;
+    json_t *layer;
+    json_array_foreach(unsynced, index, layer)
+        TRY(sync_layer(store, json_text_at(layer, "id")));
+    return NULL;
 }

@@ -4,9 +4,9 @@
  */
 #pragma once
 
+#include "api/daemon/hypervisor.h"
 #include "api/daemon/spec.h"
 #include "api/daemon/store.h"
-#include "base/layer.h"
 
 /* A layer's id in hexadecimal. Empty for none. */
 struct layer_name {
@@ -15,6 +15,7 @@ struct layer_name {
 
 struct layer_name layer_name_of(struct layer_id id);
 struct layer_name layer_name_from_text(const char *text);
+struct layer_id layer_id_of(const char *text);
 
 struct layer_file {
     char text[sizeof(struct layer_name) + sizeof ".memory"];
@@ -33,18 +34,33 @@ MUST_CHECK struct error *layers_chain(struct store *store, const char *head, jso
 MUST_CHECK struct error *layers_seal(struct store *store, const char *head, const struct spec *spec,
                                      bool durable, uint64_t *bytes);
 
-/* A chain's files, read-only. */
-struct open_chain {
-    int *memory, *disk;
-    size_t depth;
-};
-
 MUST_CHECK struct error *layers_open(struct store *store, const char *head,
                                      struct open_chain *chain);
 void open_chain_close(struct open_chain *chain);
+#define AUTO_OPEN_CHAIN __attribute__((cleanup(open_chain_close)))
+
+/* Reads a chain's headers and indexes, as a restore would. */
+MUST_CHECK struct error *layers_check(struct store *store, const char *head,
+                                      const struct spec *spec);
+
+/* Reads every byte of a chain. `*bytes` is how many that was. */
+MUST_CHECK struct error *layers_verify(struct store *store, const char *head,
+                                       const struct spec *spec, uint64_t *bytes);
+
+/* Whether nothing needs the layer but its one child. */
+MUST_CHECK struct error *layers_is_only_a_link(struct store *store, const char *id, bool *answer);
 
 /* Removes `head` unless it is needed, and then its ancestors in the same way. */
 void layers_release(struct store *store, const char *head);
 
 /* Removes every layer that is not needed, and every file that belongs to none. */
 MUST_CHECK struct error *layers_sweep(struct store *store);
+
+/*
+ * A layer that was never synced is whole for as long as the host runs. At a start, this verifies
+ * those from before the host's last boot, and marks the damaged ones and their descendants as lost.
+ */
+MUST_CHECK struct error *layers_recover(struct store *store);
+
+/* At an orderly end, so that the next start has none to verify. */
+MUST_CHECK struct error *layers_sync_all(struct store *store);

@@ -18,6 +18,7 @@ const struct route routes[] = {
     {"DELETE", VM, &endpoint_destroy_vm},
     {"POST", VM "/pause", &endpoint_pause},
     {"POST", VM "/resume", &endpoint_resume},
+    {"POST", VM "/suspend", &endpoint_suspend},
     {"GET", VM "/console", &endpoint_console},
 
     {"POST", VM "/exec", &endpoint_exec},
@@ -41,9 +42,12 @@ const struct route routes[] = {
     {"POST", VM "/ports/{port}", &endpoint_connect_port},
 
     {"POST", VM "/snapshots", &endpoint_take_snapshot},
+    {"POST", VM "/reset", &endpoint_reset},
+    {"POST", VM "/fork", &endpoint_fork},
     {"GET", "/v1/snapshots", &endpoint_list_snapshots},
     {"GET", "/v1/snapshots/{id}", &endpoint_get_snapshot},
     {"DELETE", "/v1/snapshots/{id}", &endpoint_delete_snapshot},
+    {"POST", "/v1/snapshots/{id}/verify", &endpoint_verify_snapshot},
     {0},
 };
 

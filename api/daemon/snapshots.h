@@ -16,3 +16,10 @@ MUST_CHECK struct error *snapshots_describe(const json_t *snapshot, json_t **des
 
 /* The VMs and snapshots that descend from it keep the layers that they need. */
 MUST_CHECK struct error *snapshots_delete(struct store *store, const char *key);
+
+/* Reads every byte of its layers. `*bytes` is how many that was. */
+MUST_CHECK struct error *snapshots_verify(struct store *store, const json_t *snapshot,
+                                          uint64_t *bytes);
+
+/* Fails if a snapshot has that name, which may be NULL. */
+MUST_CHECK struct error *snapshots_check_name(struct store *store, const char *name);

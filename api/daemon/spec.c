@@ -151,3 +151,25 @@ struct error *spec_describe(const json_t *record, json_t *description)
         json_object_del(drive, "version");
     return json_put(description, "drives", drives);
 }
+
+struct error *spec_check_savable(const struct spec *spec)
+{
+    size_t index;
+    json_t *drive;
+    json_array_foreach(spec->drives, index, drive)
+        if (!json_true_at(drive, "read_only"))
+            return error_input("writable_drive",
+                               "the VM can write the drive \"%s\", which no snapshot would hold",
+                               json_text_at(drive, "path"));
+    return NULL;
+}
+
+struct error *spec_check_same_machine(const json_t *record, const json_t *other)
+{
+    static const char *const fixed[] = {"image_digest", "vcpus", "memory_mib", "disk_mib",
+                                        "drives"};
+    for (size_t i = 0; i < ARRAY_SIZE(fixed); i++)
+        if (!json_equal(json_object_get(record, fixed[i]), json_object_get(other, fixed[i])))
+            return error_input("different_tree", "its \"%s\" is not the VM's", fixed[i]);
+    return NULL;
+}

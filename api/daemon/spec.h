@@ -30,3 +30,9 @@ MUST_CHECK struct error *spec_describe(const json_t *record, json_t *description
 
 /* Opens one of `drives`. A read-only one must be as it was when the first VM got it. */
 MUST_CHECK struct error *spec_open_drive(const json_t *drive, int *fd);
+
+/* Refuses a VM with a writable drive, which no snapshot would hold. */
+MUST_CHECK struct error *spec_check_savable(const struct spec *spec);
+
+/* Whether one machine can be reset to the other. The error says what differs. */
+MUST_CHECK struct error *spec_check_same_machine(const json_t *record, const json_t *other);

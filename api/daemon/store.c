@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sqlite3.h>
 #include <stdarg.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 
 #include "base/log.h"
@@ -23,22 +24,33 @@ static const char *const migrations[] = {
 
     "CREATE TABLE layers ("
     "  id TEXT PRIMARY KEY, parent TEXT,"
-    "  sealed INTEGER NOT NULL DEFAULT 0, synced INTEGER NOT NULL DEFAULT 0);"
+    "  sealed INTEGER NOT NULL DEFAULT 0, bytes INTEGER NOT NULL DEFAULT 0,"
+    "  unsynced_in TEXT, lost INTEGER NOT NULL DEFAULT 0, untidy INTEGER NOT NULL DEFAULT 0);"
+    "CREATE INDEX untidy_layers ON layers (untidy) WHERE untidy;"
     "CREATE INDEX layers_by_parent ON layers (parent);"
+
+    "CREATE TABLE boot_snapshots ("
+    "  kind TEXT PRIMARY KEY, layer TEXT NOT NULL, image_digest TEXT NOT NULL,"
+    "  used_ms INTEGER NOT NULL);"
 
     "CREATE TABLE snapshots ("
     "  id TEXT PRIMARY KEY, owner TEXT NOT NULL DEFAULT '', name TEXT, parent TEXT, vm TEXT,"
     "  layer TEXT NOT NULL, image_digest TEXT NOT NULL, spec JSON NOT NULL, labels JSON NOT NULL,"
     "  bytes INTEGER NOT NULL, pause_us INTEGER NOT NULL, durable INTEGER NOT NULL,"
-    "  created_ms INTEGER NOT NULL, UNIQUE (owner, name));"
+    "  created_ms INTEGER NOT NULL, expires_ms INTEGER, UNIQUE (owner, name));"
     "CREATE INDEX snapshots_by_layer ON snapshots (layer);"
+    "CREATE INDEX snapshots_by_parent ON snapshots (parent);"
+    "CREATE INDEX snapshots_by_expiry ON snapshots (expires_ms);"
 
     "CREATE TABLE vms ("
     "  id TEXT PRIMARY KEY, owner TEXT NOT NULL DEFAULT '', name TEXT, snapshot TEXT,"
+    "  ancestor TEXT, origin TEXT, next_head TEXT, suspended INTEGER NOT NULL DEFAULT 0,"
     "  head TEXT, image_digest TEXT NOT NULL, spec JSON NOT NULL, labels JSON NOT NULL,"
     "  attachments JSON NOT NULL, ready INTEGER NOT NULL DEFAULT 0,"
     "  created_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL, UNIQUE (owner, name));"
     "CREATE INDEX vms_by_head ON vms (head);"
+    "CREATE INDEX vms_by_next_head ON vms (next_head);"
+    "CREATE INDEX vms_by_origin ON vms (origin);"
 
     "CREATE TABLE answers ("
     "  owner TEXT NOT NULL DEFAULT '', key TEXT NOT NULL, fingerprint TEXT NOT NULL,"
@@ -199,10 +211,16 @@ struct error *store_open(const char *path, struct store **store)
     AUTO(store_free) struct store *new = malloc(sizeof *new);
     if (!new)
         return error_no_memory();
-    *new =
-        (struct store){PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, NULL, -1, -1, -1, -1, strdup(path)};
-    if (!new->path)
-        return error_no_memory();
+    *new = (struct store){PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
+                          NULL,
+                          -1,
+                          -1,
+                          -1,
+                          -1,
+                          eventfd(0, EFD_CLOEXEC),
+                          strdup(path)};
+    if (!new->path || new->chores_fd < 0)
+        return error_host(errno, "set up the store");
     TRY(error_wrap(open_parts(new), "open the state directory \"%s\"", path));
     *store = TAKE(new);
     return NULL;
@@ -217,6 +235,7 @@ void store_free(struct store *store)
     fd_close(&store->images_fd);
     fd_close(&store->layers_fd);
     fd_close(&store->vms_fd);
+    fd_close(&store->chores_fd);
     free(store->path);
     free(store);
 }
@@ -234,11 +253,23 @@ struct error *store_sync(struct store *store)
     return store_sync_file(store->directory_fd, ".");
 }
 
+void store_announce_chores(struct store *store)
+{
+    eventfd_write(store->chores_fd, 1);
+}
+
 void store_remove(struct store *store, const char *directory, const char *name)
 {
     AUTO_FREE char *path = text_format("%s/%s/%s", store->path, directory, name);
     if (path && remove_tree(path) < 0 && errno != ENOENT)
         log_error(error_host(errno, "remove \"%s\"", path));
+}
+
+void store_empty(int directory_fd)
+{
+    AUTO(closedir) DIR *listing = fdopendir(openat(directory_fd, ".", O_RDONLY | O_CLOEXEC));
+    for (const struct dirent *entry; listing && (entry = readdir(listing));)
+        unlinkat(directory_fd, entry->d_name, 0);
 }
 
 struct error *store_sweep(struct store *store, const char *directory, const char *sql)

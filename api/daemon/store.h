@@ -19,6 +19,7 @@ struct store {
     pthread_mutex_t lock; /* recursive: hold it to make several statements one step */
     struct sqlite3 *database;
     int directory_fd, images_fd, layers_fd, vms_fd;
+    int chores_fd; /* an eventfd that wakes the janitor */
     char *path;
 };
 
@@ -49,3 +50,9 @@ MUST_CHECK struct error *store_sweep(struct store *store, const char *directory,
 
 /* Removes a file or a tree. Whatever is left is swept at the next start. */
 void store_remove(struct store *store, const char *directory, const char *name);
+
+/* Says that a layer has become untidy, or that a snapshot has been given a time to expire. */
+void store_announce_chores(struct store *store);
+
+/* Removes the files in a directory. */
+void store_empty(int directory_fd);

@@ -7,14 +7,27 @@
 
 #include "api/daemon/bounds.h"
 #include "api/daemon/fleet.h"
-#include "base/io.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
 
 static const char *const state_names[] = {
-    [VM_STARTING] = "starting", [VM_RUNNING] = "running", [VM_PAUSED] = "paused",
-    [VM_STOPPED] = "stopped",   [VM_FAILED] = "failed",
+    [VM_STARTING] = "starting",   [VM_RUNNING] = "running", [VM_PAUSED] = "paused",
+    [VM_SUSPENDED] = "suspended", [VM_STOPPED] = "stopped", [VM_FAILED] = "failed",
 };
+
+/* The guest may know ids from before a restore, a reset or an adoption: a random start avoids them.
+ */
+static void renumber_calls(struct vm *vm)
+{
+    vm->next_call_id = (uint64_t)arc4random() << 32 | 1;
+}
+
+static void close_idle_channels(struct vm *vm)
+{
+    while (vm->idle_count)
+        close(vm->idle_channels[--vm->idle_count]);
+}
 
 struct error *vm_new(struct fleet *fleet, const json_t *row, struct vm **vm)
 {
@@ -28,14 +41,17 @@ struct error *vm_new(struct fleet *fleet, const json_t *row, struct vm **vm)
         .id = id_from_text(json_text_at(row, "id")),
         .name = name ? strdup(name) : NULL,
         .created_ms = json_integer_at(row, "created_ms", 0),
+        .restores = json_object_get(row, "head"),
         .attachments = json_incref(json_object_get(row, "attachments")),
         .directory_fd = -1,
         .vsock_listener = -1,
         .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
         .turn = PTHREAD_MUTEX_INITIALIZER,
         .head = layer_name_from_text(json_text_at(row, "head")),
+        .origin = layer_name_from_text(json_text_at(row, "origin")),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
+        .interruption = "vm_suspended",
         .snapshot = id_from_text(json_text_at(row, "snapshot")),
         .labels = json_incref(json_object_get(row, "labels")),
         .expires_ms = json_integer_at(row, "expires_ms", 0),
@@ -45,10 +61,7 @@ struct error *vm_new(struct fleet *fleet, const json_t *row, struct vm **vm)
     new->saved = new->head;
     TRY(spec_read(json_object_get(row, "spec"), &new->spec));
 
-    /* The guest may know ids from before a restore or an adoption: a random epoch avoids them. */
-    uint32_t epoch;
-    TRY(random_bytes(&epoch, sizeof epoch));
-    new->next_call_id = (uint64_t)epoch << 32 | 1;
+    renumber_calls(new);
     *vm = TAKE(new);
     return NULL;
 }
@@ -63,10 +76,9 @@ void vm_release(struct vm *vm)
 {
     if (!vm || --vm->references)
         return;
-    while (vm->idle_count)
-        close(vm->idle_channels[--vm->idle_count]);
-    if (vm->hypervisor)
-        hypervisor_free(vm->hypervisor);
+    close_idle_channels(vm);
+    hypervisor_release(vm->hypervisor);
+    buffer_release(&vm->earlier_console);
     fd_close(&vm->directory_fd);
     fd_close(&vm->vsock_listener);
     fd_close(&vm->wake_fd);
@@ -90,14 +102,14 @@ static const char *unless_empty(const char *text)
 struct error *vm_describe(struct vm *vm, json_t **description)
 {
     HOLD(&vm->lock);
-    AUTO_JSON json_t *new =
-        json_pack("{s:s, s:s?, s:s, s:s?, s:o, s:o, s:s?, s:O, s:o, s:o}", "id", vm->id.text,
-                  "name", vm->name, "state", state_names[vm->state], "reason", vm->reason, "detail",
-                  json_from_text(unless_empty(vm->detail)), "pid",
-                  vm->reason ? json_null() : json_integer(hypervisor_pid(vm->hypervisor)),
-                  "snapshot", unless_empty(vm->snapshot.text), "labels", vm->labels, "created_at",
-                  json_from_time(vm->created_ms), "expires_at",
-                  vm->expires_ms ? json_from_time(vm->expires_ms) : json_null());
+    AUTO_JSON json_t *new = json_pack(
+        "{s:s, s:s?, s:s, s:s?, s:o, s:o, s:s?, s:O, s:o, s:o}", "id", vm->id.text, "name",
+        vm->name, "state", state_names[vm->state], "reason", vm->reason, "detail",
+        json_from_text(unless_empty(vm->detail)), "pid",
+        vm->reason || !vm->hypervisor ? json_null() : json_integer(hypervisor_pid(vm->hypervisor)),
+        "snapshot", unless_empty(vm->snapshot.text), "labels", vm->labels, "created_at",
+        json_from_time(vm->created_ms), "expires_at",
+        vm->expires_ms ? json_from_time(vm->expires_ms) : json_null());
     if (!new || json_object_update(new, vm->attachments) < 0)
         return error_no_memory();
     TRY(spec_describe(vm->spec.record, new));
@@ -105,11 +117,17 @@ struct error *vm_describe(struct vm *vm, json_t **description)
     return NULL;
 }
 
-struct error *vm_check_alive(struct vm *vm)
+struct error *vm_check_exists(struct vm *vm)
 {
     HOLD(&vm->lock);
-    if (vm->destroyed)
-        return error_input("vm_not_found", "the VM \"%s\" was destroyed", vm_title(vm));
+    return vm->destroyed ? error_input("vm_not_found", "the VM \"%s\" was destroyed", vm_title(vm))
+                         : NULL;
+}
+
+struct error *vm_check_alive(struct vm *vm)
+{
+    TRY(vm_check_exists(vm));
+    HOLD(&vm->lock);
     if (vm->state == VM_STOPPED)
         return error_input("vm_not_running", "the VM \"%s\" has stopped (%s)", vm_title(vm),
                            vm->reason);
@@ -119,15 +137,95 @@ struct error *vm_check_alive(struct vm *vm)
     return NULL;
 }
 
-struct error *vm_set_paused(struct vm *vm, bool paused)
+bool vm_is_paused(struct vm *vm)
 {
-    HOLD(&vm->turn);
-    TRY(vm_check_alive(vm));
-    TRY(paused ? hypervisor_pause(vm->hypervisor) : hypervisor_resume(vm->hypervisor));
     HOLD(&vm->lock);
-    vm->pause_count++;
-    if (!vm->reason)
-        vm->state = paused ? VM_PAUSED : VM_RUNNING;
+    return vm->state == VM_PAUSED;
+}
+
+struct hypervisor *vm_process(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    return vm->hypervisor ? hypervisor_retain(vm->hypervisor) : NULL;
+}
+
+static struct error *append_console(struct buffer *console, struct hypervisor *hypervisor)
+{
+    AUTO_FREE char *text = NULL;
+    size_t length = 0;
+    if (hypervisor)
+        TRY(hypervisor_console(hypervisor, &text, &length));
+    buffer_append(console, text, length);
+    if (console->size > MACHINE_CONSOLE_BYTES)
+        buffer_consume(console, console->size - MACHINE_CONSOLE_BYTES);
+    return console->failed ? error_no_memory() : NULL;
+}
+
+struct error *vm_console(struct vm *vm, struct buffer *console)
+{
+    HOLD(&vm->lock);
+    buffer_append(console, vm->earlier_console.data, vm->earlier_console.size);
+    return append_console(console, vm->hypervisor);
+}
+
+struct error *vm_open_directory(struct vm *vm)
+{
+    vm->directory_fd =
+        openat(vm->fleet->store->vms_fd, vm->id.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return vm->directory_fd < 0 ? error_host(errno, "open the VM's directory") : NULL;
+}
+
+struct error *vm_set_process(struct vm *vm, struct hypervisor *hypervisor)
+{
+    AUTO(hypervisor_release) struct hypervisor *owned = hypervisor;
+    HOLD(&vm->lock);
+    if (vm->destroyed)
+        return vm->visible
+                   ? error_input("vm_not_found", "the VM \"%s\" was destroyed", vm_title(vm))
+                   : error_input("shutting_down", "the daemon is shutting down");
+    vm->hypervisor = TAKE(owned);
+    vm->saves_since_rebase = 0;
+    eventfd_write(vm->wake_fd, 1);
+    return NULL;
+}
+
+void vm_drop_process(struct vm *vm)
+{
+    pthread_mutex_lock(&vm->lock);
+    AUTO(hypervisor_release) struct hypervisor *hypervisor = TAKE(vm->hypervisor);
+    log_error(append_console(&vm->earlier_console, hypervisor));
+    close_idle_channels(vm);
+    vm->takes_calls = false;
+    vm->reason = NULL;
+    vm->detail[0] = '\0';
+    pthread_mutex_unlock(&vm->lock);
+
+    if (hypervisor)
+        hypervisor_kill(hypervisor);
+    store_empty(vm->directory_fd);
+}
+
+void vm_interrupt_calls(struct vm *vm, const char *code)
+{
+    HOLD(&vm->lock);
+    vm->takes_calls = false;
+    vm->epoch++;
+    vm->interruption = code;
+    close_idle_channels(vm);
+    renumber_calls(vm);
+}
+
+struct error *vm_set_snapshot(struct vm *vm, const struct id *snapshot)
+{
+    struct store *store = vm->fleet->store;
+    TRY(store_run(store,
+                  "UPDATE vms SET snapshot = ?2, ancestor = (SELECT id FROM snapshots WHERE id = "
+                  "?2), origin = NULL WHERE id = ?1",
+                  "ss", vm->id.text, snapshot->text));
+    layers_release(store, vm->origin.text);
+    vm->origin = layer_name_from_text(NULL);
+    HOLD(&vm->lock);
+    vm->snapshot = *snapshot;
     return NULL;
 }
 

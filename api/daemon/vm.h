@@ -18,6 +18,7 @@ enum vm_state {
     VM_STARTING,
     VM_RUNNING,
     VM_PAUSED,
+    VM_SUSPENDED,
     VM_STOPPED,
     VM_FAILED,
 };
@@ -31,19 +32,27 @@ struct vm {
     struct id id;
     char *name; /* or NULL */
     int64_t created_ms;
+    bool restores; /* it was enrolled with a head, and so starts with no boot */
     struct spec spec;
     json_t *attachments; /* "network" and "vsock", as they were requested */
     int directory_fd;
-    struct hypervisor *hypervisor;
     int vsock_listener; /* or -1 */
     int wake_fd;        /* an eventfd that makes the watcher look again */
     pthread_t watcher;
     bool watched;
 
-    /* Held through a start, a pause, a resume or a snapshot. */
+    /* Held through whatever is done to the machine as a whole: a start, a pause, a save, a reset.
+     */
     pthread_mutex_t turn;
     struct layer_name head;  /* the layer on which the machine stands, as the store has it */
     struct layer_name saved; /* the same, as the process has it: ahead if the store was full */
+    struct layer_name
+        origin; /* the boot snapshot or fork that it came from, until it has a snapshot */
+    unsigned saves_since_rebase;
+
+    /* Changed under `turn` and `lock` both, so either will do for reading. */
+    struct hypervisor *hypervisor; /* NULL while suspended */
+    struct id snapshot;            /* the one it last took, started from or was reset to */
 
     pthread_mutex_t lock; /* for the rest; never held across a wait */
     pthread_cond_t changed;
@@ -54,9 +63,12 @@ struct vm {
     bool destroyed;
     bool awaits_agent; /* the agent's call to say that it is ready is still to come */
     unsigned pause_count;
-    struct id snapshot; /* the one it last took or started from */
-    json_t *labels;     /* replaced, never changed */
-    int64_t expires_ms; /* or 0 */
+    bool takes_calls;              /* it has a process, and its guest knows who it is */
+    unsigned epoch;                /* counts the times that its calls were cut off... */
+    const char *interruption;      /* ...and this is the error code for the last */
+    struct buffer earlier_console; /* of the processes that it has had before */
+    json_t *labels;                /* replaced, never changed */
+    int64_t expires_ms;            /* or 0 */
     uint64_t next_call_id;
     int idle_channels[VM_IDLE_CHANNELS_MAX];
     size_t idle_count;
@@ -73,13 +85,36 @@ const char *vm_title(const struct vm *vm);
 
 MUST_CHECK struct error *vm_describe(struct vm *vm, json_t **description);
 
-/* Fails if the VM has stopped, failed or been destroyed. */
+/* The first fails if the VM has been destroyed, the second also if it has stopped or failed. */
+MUST_CHECK struct error *vm_check_exists(struct vm *vm);
 MUST_CHECK struct error *vm_check_alive(struct vm *vm);
 
-MUST_CHECK struct error *vm_set_paused(struct vm *vm, bool paused);
+bool vm_is_paused(struct vm *vm);
+
+/* A reference to its process, or NULL: for a caller that does not hold the turn. */
+struct hypervisor *vm_process(struct vm *vm);
+
+/* The last MACHINE_CONSOLE_BYTES of its serial output. */
+MUST_CHECK struct error *vm_console(struct vm *vm, struct buffer *console);
 
 /* Applies the body of a PATCH. */
 MUST_CHECK struct error *vm_change(struct vm *vm, const json_t *changes);
+
+/* The rest is for the holder of the turn. */
+
+MUST_CHECK struct error *vm_open_directory(struct vm *vm);
+
+/* Takes over a new process. It is refused if the VM has been destroyed meanwhile. */
+MUST_CHECK struct error *vm_set_process(struct vm *vm, struct hypervisor *hypervisor);
+
+/* Kills the process, if there is one, and removes the top of its disk. */
+void vm_drop_process(struct vm *vm);
+
+/* Holds back new calls. Those in flight fail with `code` once their connections are cut. */
+void vm_interrupt_calls(struct vm *vm, const char *code);
+
+/* Makes a snapshot the parent of its next, and what a reset goes to. */
+MUST_CHECK struct error *vm_set_snapshot(struct vm *vm, const struct id *snapshot);
 
 /* The file in the VM's directory that holds what the guest has written on top of `head`. */
 struct layer_file vm_top_file(const char *head);

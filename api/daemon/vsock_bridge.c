@@ -5,6 +5,7 @@
 #include <strings.h>
 #include <sys/socket.h>
 
+#include "api/daemon/lifecycle.h"
 #include "api/unix_socket.h"
 #include "base/io.h"
 #include "base/log.h"
@@ -69,13 +70,19 @@ static void client_free(struct client *client)
     free(client);
 }
 
+static struct error *join(const struct client *client, uint32_t port)
+{
+    TRY(lifecycle_await_calls(client->vm));
+    AUTO(hypervisor_release) struct hypervisor *hypervisor = vm_process(client->vm);
+    return hypervisor ? hypervisor_connect(hypervisor, port, client->fd, true) : NULL;
+}
+
 static void *serve_client(void *argument)
 {
     struct client *client = argument;
     uint64_t port;
     if (read_port(client->fd, &port) && port != AGENT_PORT)
-        log_error_limited(
-            hypervisor_connect(client->vm->hypervisor, (uint32_t)port, client->fd, true));
+        log_error_limited(join(client, (uint32_t)port));
     client_free(client);
     return NULL;
 }

@@ -24,14 +24,17 @@ static const struct ending {
 };
 
 /* The process goes first, so that whoever sees the new state finds it gone. */
-static void record_end(struct vm *vm, const struct hypervisor_event *event)
+static void record_end(struct vm *vm, struct hypervisor *hypervisor,
+                       const struct hypervisor_event *event)
 {
     const struct ending *ending = &process_died;
     if (event->type == HYPERVISOR_STOPPED && event->stop < ARRAY_SIZE(endings))
         ending = &endings[event->stop];
-    hypervisor_kill(vm->hypervisor);
+    hypervisor_kill(hypervisor);
 
     HOLD(&vm->lock);
+    if (vm->hypervisor != hypervisor)
+        return; /* it was dropped on purpose */
     vm->state = ending->state;
     vm->reason = ending->reason;
     snprintf(vm->detail, sizeof vm->detail, "%s", event->detail);
@@ -53,21 +56,24 @@ static int greet_agent(struct vm *vm)
     return pair[1];
 }
 
-/* False once the process is gone. */
-static bool handle_event(struct vm *vm)
+static void handle_event(struct vm *vm, struct hypervisor *hypervisor)
 {
     struct hypervisor_event event = {0};
-    hypervisor_next_event(vm->hypervisor, &event);
-    if (event.type == HYPERVISOR_STOPPED || event.type == HYPERVISOR_DIED) {
-        record_end(vm, &event);
-        return false;
-    }
+    hypervisor_next_event(hypervisor, &event);
+    if (event.type == HYPERVISOR_STOPPED || event.type == HYPERVISOR_DIED)
+        record_end(vm, hypervisor, &event);
     if (event.type == HYPERVISOR_CONNECTION) {
         AUTO_CLOSE int fd = event.host_port == AGENT_PORT ? greet_agent(vm)
                                                           : vsock_bridge_dial(vm, event.host_port);
-        hypervisor_answer(vm->hypervisor, &event, fd);
+        hypervisor_answer(hypervisor, &event, fd);
     }
-    return true;
+}
+
+/* A reference to the process, unless there is none or its end is on record. */
+static struct hypervisor *live_process(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    return vm->hypervisor && !vm->reason ? hypervisor_retain(vm->hypervisor) : NULL;
 }
 
 /* The timeout for the next wait: 0 once the VM is to go, and -1 if it never expires. */
@@ -84,16 +90,17 @@ static int time_left_ms(struct vm *vm)
 static void *watch(void *argument)
 {
     AUTO(vm_release) struct vm *vm = argument;
-    struct pollfd fds[] = {
-        {hypervisor_event_fd(vm->hypervisor), POLLIN, 0},
-        {vm->vsock_listener, POLLIN, 0},
-        {vm->wake_fd, POLLIN, 0},
-    };
     for (int timeout; (timeout = time_left_ms(vm)) != 0;) {
+        AUTO(hypervisor_release) struct hypervisor *hypervisor = live_process(vm);
+        struct pollfd fds[] = {
+            {hypervisor ? hypervisor_event_fd(hypervisor) : -1, POLLIN, 0},
+            {vm->vsock_listener, POLLIN, 0},
+            {vm->wake_fd, POLLIN, 0},
+        };
         if (poll(fds, ARRAY_SIZE(fds), timeout) <= 0)
             continue;
-        if (fds[0].revents && !handle_event(vm))
-            fds[0].fd = -1;
+        if (fds[0].revents)
+            handle_event(vm, hypervisor);
         if (fds[1].revents)
             vsock_bridge_accept(vm);
         if (fds[2].revents)

@@ -9,7 +9,8 @@ extern const struct endpoint endpoint_info, endpoint_specification;
 
 /* vms.c */
 extern const struct endpoint endpoint_create_vm, endpoint_list_vms, endpoint_get_vm,
-    endpoint_change_vm, endpoint_destroy_vm, endpoint_pause, endpoint_resume, endpoint_console;
+    endpoint_change_vm, endpoint_destroy_vm, endpoint_pause, endpoint_resume, endpoint_suspend,
+    endpoint_reset, endpoint_fork, endpoint_console;
 
 /* exec.c */
 extern const struct endpoint endpoint_exec, endpoint_start_process;
@@ -31,4 +32,4 @@ extern const struct endpoint endpoint_write_archive, endpoint_read_archive;
 
 /* snapshots.c */
 extern const struct endpoint endpoint_take_snapshot, endpoint_list_snapshots, endpoint_get_snapshot,
-    endpoint_delete_snapshot;
+    endpoint_delete_snapshot, endpoint_verify_snapshot;

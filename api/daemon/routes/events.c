@@ -96,7 +96,7 @@ static struct error *produce_events(void *context, struct buffer *output, bool *
 static void release_events(struct events *events)
 {
     if (events->settings.cancel_id && !events->call->answered)
-        agent_cancel(events->call->vm, events->settings.cancel_id);
+        agent_cancel(events->call, events->settings.cancel_id);
     agent_call_close(events->call);
     json_decref(events->start);
     json_decref(events->settings.body);

@@ -182,7 +182,7 @@ static struct error *exec(struct request *request)
     }
     struct error *error = respond_result(request, call, limit);
     if (error && !call->answered)
-        agent_cancel(request->vm, id);
+        agent_cancel(call, id);
     return error;
 }
 

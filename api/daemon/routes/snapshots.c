@@ -13,6 +13,8 @@ static const struct field take_fields[] = {
     {"name", FIELD_NAME},
     {"labels", FIELD_MAP, 0, LIMIT_LABEL_BYTES},
     {"durable", FIELD_BOOLEAN},
+    {"live", FIELD_BOOLEAN},
+    {"ttl_s", FIELD_INTEGER, 1, LIMIT_TTL_S},
     {0},
 };
 
@@ -55,3 +57,17 @@ static struct error *delete_snapshot(struct request *request)
 }
 
 const struct endpoint endpoint_delete_snapshot = {delete_snapshot};
+
+static struct error *verify_snapshot(struct request *request)
+{
+    struct store *store = request->fleet->store;
+    AUTO_JSON json_t *snapshot = NULL;
+    uint64_t bytes = 0;
+    TRY(snapshots_find(store, request->parameters[0], &snapshot));
+    TRY(error_wrap(snapshots_verify(store, snapshot, &bytes), "verify \"%s\"",
+                   request->parameters[0]));
+    return respond_json(request, json_pack("{s:O, s:I}", "id", json_object_get(snapshot, "id"),
+                                           "bytes_read", (json_int_t)bytes));
+}
+
+const struct endpoint endpoint_verify_snapshot = {verify_snapshot};

@@ -1,5 +1,9 @@
 #include <net/if.h>
 
+#include "api/daemon/create.h"
+#include "api/daemon/fork.h"
+#include "api/daemon/lifecycle.h"
+#include "api/daemon/reset.h"
 #include "api/daemon/routes/endpoints.h"
 #include "api/daemon/routes/page.h"
 
@@ -54,13 +58,13 @@ static struct error *show_vm(struct request *request)
 
 const struct endpoint endpoint_get_vm = {show_vm};
 
-static struct error *create_vm(struct request *request)
+static struct error *create(struct request *request)
 {
-    TRY(fleet_create(request->fleet, request->body, &request->vm));
+    TRY(create_vm(request->fleet, request->body, &request->vm));
     return show_vm(request);
 }
 
-const struct endpoint endpoint_create_vm = {create_vm, .body = create_fields, .creates = true};
+const struct endpoint endpoint_create_vm = {create, .body = create_fields, .creates = true};
 
 static struct error *next_vm(struct request *request, const char *after, json_t **item)
 {
@@ -99,7 +103,7 @@ const struct endpoint endpoint_destroy_vm = {destroy_vm};
 
 static struct error *pause_vm(struct request *request)
 {
-    TRY(vm_set_paused(request->vm, true));
+    TRY(lifecycle_pause(request->vm));
     return show_vm(request);
 }
 
@@ -107,19 +111,55 @@ const struct endpoint endpoint_pause = {pause_vm};
 
 static struct error *resume_vm(struct request *request)
 {
-    TRY(vm_set_paused(request->vm, false));
+    TRY(lifecycle_resume(request->vm));
     return show_vm(request);
 }
 
 const struct endpoint endpoint_resume = {resume_vm};
 
+static struct error *suspend_vm(struct request *request)
+{
+    TRY(lifecycle_suspend(request->vm));
+    return show_vm(request);
+}
+
+const struct endpoint endpoint_suspend = {suspend_vm};
+
+static const struct field reset_fields[] = {
+    {"snapshot", FIELD_TEXT, 1, LIMIT_PATH_BYTES},
+    {"check", FIELD_BOOLEAN},
+    {0},
+};
+
+static struct error *reset(struct request *request)
+{
+    TRY(reset_vm(request->vm, request->body));
+    return show_vm(request);
+}
+
+const struct endpoint endpoint_reset = {reset, .body = reset_fields};
+
+static const struct field fork_fields[] = {
+    {"count", FIELD_INTEGER, 1, LIMIT_FORK_COUNT},
+    {"labels", FIELD_MAP, 0, LIMIT_LABEL_BYTES},
+    {"ttl_s", FIELD_INTEGER, 1, LIMIT_TTL_S},
+    {0},
+};
+
+static struct error *make_forks(struct request *request)
+{
+    AUTO_JSON json_t *vms = json_array();
+    TRY(fork_vm(request->vm, request->body, vms));
+    return respond_json(request, json_pack("{s:O}", "vms", vms));
+}
+
+const struct endpoint endpoint_fork = {make_forks, .body = fork_fields, .creates = true};
+
 static struct error *show_console(struct request *request)
 {
-    AUTO_FREE char *text = NULL;
-    size_t length;
-    TRY(hypervisor_console(request->vm->hypervisor, &text, &length));
-    return respond_bytes(request, "text/plain; charset=utf-8",
-                         (struct span){(const uint8_t *)text, length});
+    AUTO_BUFFER struct buffer console = {0};
+    TRY(vm_console(request->vm, &console));
+    return respond_bytes(request, "text/plain; charset=utf-8", buffer_span(&console));
 }
 
 const struct endpoint endpoint_console = {show_console};

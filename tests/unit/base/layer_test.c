@@ -128,7 +128,7 @@ TEST(a_chain_loads_only_whole_and_in_order)
     ck_assert_int_eq(map.pieces[0].source, 1);
 
     assert_fails(layer_map_load((int[]){second, first}, 2, &whole, &map),
-                 "1 of 2: the layer belongs to another");
+                 "a memory layer is missing");
     assert_fails(layer_map_load(&first, 1, &whole, &map), "belongs to another snapshot");
 }
 
