@@ -39,3 +39,4 @@ subdir('api')
 executable('cloche', 'api/cli/main.c', dependencies: cli)
 
 subdir('tests/unit')
+subdir('tests/vm/guest')

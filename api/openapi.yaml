@@ -120,8 +120,19 @@ paths:
       - $ref: "#/components/parameters/Vm"
     post:
       operationId: resumeVm
-      summary: Let a paused VM run
+      summary: Let a paused or suspended VM run
       description: Idempotent.
+      responses: *vm-responses
+
+  /v1/vms/{vm}/suspend:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    post:
+      operationId: suspendVm
+      summary: Save a VM durably, and give back its process and memory
+      description: >
+        Idempotent. A resume or the next tool call brings it back. Calls in progress end with
+        `vm_suspended`, and their commands go on as background processes.
       responses: *vm-responses
 
   /v1/vms/{vm}/console:
@@ -462,8 +473,71 @@ paths:
                 name: {$ref: "#/components/schemas/Name"}
                 labels: {$ref: "#/components/schemas/Labels"}
                 durable: {type: boolean, default: true, description: Sync it before answering.}
+                live: {type: boolean, default: false, description: Copy memory while the guest runs.}
+                ttl_s: {type: integer, minimum: 1, maximum: 31622400, description: Delete it after.}
       responses:
         "201": {$ref: "#/components/responses/Snapshot"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/vms/{vm}/reset:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    post:
+      operationId: resetVm
+      summary: Take a VM to a snapshot, under the same id
+      description: >
+        A paused VM stays paused. Any other runs afterwards, also one that had stopped or failed.
+        Calls in progress end with `vm_reset`.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                snapshot:
+                  description: By default, the instant that it last took, started from or was reset to.
+                  $ref: "#/components/schemas/Path"
+                check:
+                  description: Compare all memory and disk with the snapshot after a reset in place. Slow.
+                  type: boolean
+                  default: false
+      responses: *vm-responses
+
+  /v1/vms/{vm}/fork:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    post:
+      operationId: forkVm
+      summary: Make running copies of a VM as it is now
+      description: All of them or none. The source stays as it is, and its calls go on.
+      parameters:
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                count: {type: integer, minimum: 1, maximum: 1024, default: 1}
+                labels: {$ref: "#/components/schemas/Labels", description: "By default, the source's."}
+                ttl_s:
+                  description: By default, the copies expire with the source.
+                  type: integer
+                  minimum: 1
+                  maximum: 31622400
+      responses:
+        "201":
+          description: The copies
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [vms]
+                properties:
+                  vms: {type: array, items: {$ref: "#/components/schemas/Vm"}}
         4XX: {$ref: "#/components/responses/Error"}
         5XX: {$ref: "#/components/responses/Error"}
 
@@ -504,6 +578,27 @@ paths:
       summary: Delete a snapshot
       description: The VMs and snapshots that descend from it are not harmed.
       responses: *no-content
+
+  /v1/snapshots/{id}/verify:
+    parameters:
+      - {name: id, in: path, required: true, description: An id or a name., schema: {type: string}}
+    post:
+      operationId: verifySnapshot
+      summary: Read all of a snapshot's layers, and compare them with their checksums
+      description: Damage is the error `snapshot_damaged`, which names the file.
+      responses:
+        "200":
+          description: It is whole
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [id, bytes_read]
+                properties:
+                  id: {type: string}
+                  bytes_read: {type: integer}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
 
 components:
   parameters:
@@ -664,7 +759,7 @@ components:
         env: {$ref: "#/components/schemas/Environment", description: Overrides the image's.}
         labels: {$ref: "#/components/schemas/Labels"}
         ttl_s: {type: integer, minimum: 1, maximum: 31622400, description: Destroy it after this long.}
-        cold: {type: boolean, default: false, description: Insist on a boot of the kernel.}
+        cold: {type: boolean, default: false, description: Boot the kernel and use no boot snapshot.}
         boot_timeout_ms: {type: integer, minimum: 1, maximum: 3600000, default: 60000}
         network: {$ref: "#/components/schemas/Network"}
         vsock: {$ref: "#/components/schemas/Vsock"}
@@ -683,13 +778,13 @@ components:
       properties:
         id: {type: string}
         name: {type: [string, "null"]}
-        state: {type: string, enum: [running, paused, stopped, failed]}
+        state: {type: string, enum: [running, paused, suspended, stopped, failed]}
         reason:
           description: The first two go with `stopped`, the others with `failed`.
           enum: [power_off, reboot, panic, triple_fault, hypervisor_error, process_died, null]
         detail: {type: [string, "null"], description: More about a failure.}
         pid: {type: [integer, "null"], description: "Of its cloche-vm process, while there is one."}
-        snapshot: {type: [string, "null"], description: The one it last took or started from.}
+        snapshot: {type: [string, "null"], description: "The one it last took, started from or was reset to."}
         labels: {$ref: "#/components/schemas/Labels"}
         created_at: {$ref: "#/components/schemas/Time"}
         expires_at: {type: [string, "null"], format: date-time}
@@ -703,18 +798,20 @@ components:
         drives: &machine-drives {type: array, items: {$ref: "#/components/schemas/Drive"}}
     Snapshot:
       type: object
-      required: [id, name, parent, vm, bytes, pause_us, durable, labels, created_at,
-                 image, image_digest, vcpus, memory_mib, disk_mib, drives]
+      required: [id, name, parent, vm, bytes, pause_us, durable, lost, labels, created_at,
+                 expires_at, image, image_digest, vcpus, memory_mib, disk_mib, drives]
       properties:
         id: {type: string}
         name: {type: [string, "null"]}
         parent:
-          description: The snapshot that its VM last took or started from. It may be deleted.
+          description: The nearest snapshot that it descends from and that still exists.
           type: [string, "null"]
         vm: {type: [string, "null"], description: The id of the VM that took it.}
         bytes: {type: integer, description: The space that it added to the state directory.}
         pause_us: {type: integer, description: How long the guest stood still.}
         durable: {type: boolean}
+        lost: {type: boolean, description: "It was not durable, and a crash of the host damaged it."}
+        expires_at: {type: [string, "null"], format: date-time}
         labels: {$ref: "#/components/schemas/Labels"}
         created_at: {$ref: "#/components/schemas/Time"}
         image: *machine-image

@@ -6,6 +6,8 @@
 static const struct flag take_flags[] = {
     {"name", 0, FLAG_TEXT, "NAME", "the snapshot's name", "name"},
     {"label", 'l', FLAG_LABELS, "KEY=VALUE", "set a label; repeatable", "labels"},
+    {"live", 0, FLAG_SWITCH, NULL, "copy memory while the guest runs, for a shorter pause", "live"},
+    {"ttl", 0, FLAG_NUMBER, "SECONDS", "delete it after this long", "ttl_s"},
     {0},
 };
 
@@ -86,10 +88,33 @@ static const struct verb verb_delete = {
     .run = delete_all,
 };
 
+static struct error *verify_one(struct client *client, const char *snapshot)
+{
+    return client_call(client, "POST", NULL, NULL, "/v1/snapshots/%s/verify", snapshot);
+}
+
+static struct error *verify_all(struct invocation *invocation)
+{
+    return for_each_operand(invocation, verify_one);
+}
+
+static const struct verb verb_verify = {
+    .name = "verify",
+    .operands = "SNAPSHOT...",
+    .summary = "Read every byte of snapshots, and print those that are whole",
+    .examples = "cloche snapshot verify clean\n"
+                "cloche snapshot verify $(cloche snapshot ls -q)",
+    .flags = {client_flags},
+    .min_operands = 1,
+    .max_operands = SIZE_MAX,
+    .run = verify_all,
+};
+
 const struct verb verb_snapshot = {
     .name = "snapshot",
-    .summary = "Take, list and delete snapshots",
+    .summary = "Take, list, verify, move and delete snapshots",
     .examples = "cloche snapshot create task clean\n"
                 "cloche create --snapshot clean --name copy",
-    .verbs = (const struct verb *const[]){&verb_take, &verb_list, &verb_delete, NULL},
+    .verbs = (const struct verb *const[]){&verb_take, &verb_list, &verb_snapshot_tree, &verb_delete,
+                                          &verb_verify, NULL},
 };

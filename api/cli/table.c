@@ -5,12 +5,12 @@
 #include <time.h>
 
 enum {
-    CELL_BYTES = 128,
+
     COLUMNS_MAX = 16,
     GAP = 3,
 };
 
-static void format_bytes(char cell[static CELL_BYTES], double size)
+void format_bytes(char cell[static CELL_BYTES], double size)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
     size_t unit = 0;

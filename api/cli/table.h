@@ -17,6 +17,11 @@ struct column {
     enum column_format format;
 };
 
+#define CELL_BYTES 128
+
+/* As "1.5 MiB". */
+void format_bytes(char cell[static CELL_BYTES], double size);
+
 /* Control characters are shown as '?'. */
 void print_table(const struct column *columns, const json_t *items);
 void print_json(const json_t *value);

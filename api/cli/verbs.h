@@ -4,7 +4,11 @@
 #include "api/cli/verb.h"
 
 extern const struct verb verb_serve, verb_run, verb_create, verb_ps, verb_inspect, verb_exec,
-    verb_shell, verb_logs, verb_forward, verb_pause, verb_resume, verb_rm, verb_snapshot;
+    verb_shell, verb_logs, verb_forward, verb_pause, verb_resume, verb_suspend, verb_reset,
+    verb_fork, verb_rm, verb_snapshot;
+
+/* Below `cloche snapshot`. */
+extern const struct verb verb_snapshot_tree;
 
 /* The fields of POST /v1/vms. */
 extern const struct flag create_flags[];

@@ -1,0 +1,28 @@
+#include "tests/vm/guest/probe.h"
+
+static const struct {
+    const char *name;
+    int operand_count;
+    void (*run)(char **operands);
+} commands[] = {
+    {"stamp", 4, command_stamp},   /* PATH FIRST COUNT TAG */
+    {"stamps", 1, command_stamps}, /* PATH: prints each run of pages as TAG*COUNT */
+    {"work", 1, command_work},     /* sleep|vector|disk: starts that on every processor */
+    {"progress", 0,
+     command_progress},            /* waits until all work has advanced; fails if any went wrong */
+    {"clocks", 0, command_clocks}, /* prints nanoseconds and cycles since boot */
+    {"echo", 2, command_echo},     /* tcp|udp|vsock PORT: serves in the background */
+    {"hold", 4, command_hold},     /* tcp|vsock PORT SIZE PATH: see there */
+    {"dial", 1, command_dial},     /* PORT: echoes on a vsock connection to the host */
+};
+
+int main(int argc, char **argv)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+        if (argc == commands[i].operand_count + 2 && strcmp(argv[1], commands[i].name) == 0) {
+            commands[i].run(argv + 2);
+            return EXIT_SUCCESS;
+        }
+    }
+    errx(EXIT_FAILURE, "no such command");
+}
