@@ -9,7 +9,7 @@
 #include <sys/un.h>
 
 /* Binds or connects. A path that is too long for an address is reached through its directory. */
-static int use_path(int fd, const char *path, bool binding)
+static __attribute__((nonnull)) int use_path(int fd, const char *path, bool binding)
 {
     struct sockaddr_un address = {AF_UNIX};
     const int room = sizeof address.sun_path;

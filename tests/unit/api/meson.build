@@ -1,1 +1,11 @@
+test('api', executable('test-api', 'json_test.c', 'unix_socket_test.c', dependencies: [unit, api]))
+
+test('daemon', executable('test-daemon',
+  'agent_call_test.c',
+  'fields_test.c',
+  'store_test.c',
+  dependencies: [unit, daemon]))
+
+test('cli', executable('test-cli', 'verb_test.c', dependencies: [unit, cli]))
+
 executable('print-routes', 'print_routes.c', dependencies: daemon)
