@@ -13,7 +13,20 @@ def padded(data: bytes) -> bytes:
 def member(name: str, mode: int, content: bytes = b"", device: tuple[int, int] = (0, 0)) -> bytes:
     """One file in cpio's "newc" format: root's, with one link, from the start of 1970."""
     inode, uid, gid, links, time, checksum = 0, 0, 0, 1, 0, 0
-    fields = (inode, mode, uid, gid, links, time, len(content), 0, 0, *device, len(name) + 1, checksum)
+    fields = (
+        inode,
+        mode,
+        uid,
+        gid,
+        links,
+        time,
+        len(content),
+        0,
+        0,
+        *device,
+        len(name) + 1,
+        checksum,
+    )
     header = "070701" + "".join(f"{field:08x}" for field in fields)
     return padded(f"{header}{name}\0".encode()) + padded(content)
 

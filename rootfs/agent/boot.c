@@ -6,6 +6,7 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 
 #include "base/io.h"
 #include "base/log.h"
@@ -23,8 +24,9 @@
 #define OPEN_FILES_MAX (1024 * 1024)
 #define OPEN_FILES_DEFAULT 65536
 
-/* Threads that stay free for the agent when commands have taken all theirs. */
+/* What stays free for the agent and the kernel when commands have taken all that they can. */
 #define RESERVED_THREADS 4096
+#define RESERVED_BYTES (6 * MIB)
 
 #define HOSTS                                                                                      \
     "127.0.0.1\tlocalhost\n"                                                                       \
@@ -37,7 +39,7 @@ static const struct file_system {
     unsigned long flags;
     const char *options;
     bool optional; /* in kernels that the operator brings */
-} devices = {"devtmpfs", "/dev", MS_NOSUID, "mode=0755"},
+} devices = {"devtmpfs", "/dev", MS_NOSUID, "mode=0755,size=4m"},
   file_systems[] = {
       {"proc", "/proc", INERT},
       {"sysfs", "/sys", INERT},
@@ -107,7 +109,7 @@ static struct error *switch_root(void)
 }
 
 /* Keeps a fork bomb from taking the threads that the agent needs to end it. */
-static struct error *limit_commands(void)
+static struct error *reserve_threads(void)
 {
     uint64_t threads = 0;
     TRY(read_number("/proc/sys/kernel/threads-max", &threads));
@@ -115,6 +117,23 @@ static struct error *limit_commands(void)
     TRY(write_number(COMMAND_CGROUP "/pids.max", threads));
     TRY(write_number("/proc/sys/kernel/threads-max", threads + RESERVED_THREADS));
     return write_number("/proc/sys/kernel/pid_max", MAX(2 * threads + RESERVED_THREADS, 32768));
+}
+
+/* Memory that no kill gives back, such as a tmpfs's, could otherwise leave the kernel with none. */
+static struct error *reserve_memory(void)
+{
+    struct sysinfo memory;
+    sysinfo(&memory);
+    uint64_t free_bytes = (uint64_t)memory.freeram * memory.mem_unit;
+    uint64_t reserve = MIN(RESERVED_BYTES + free_bytes / 64, free_bytes / 4);
+    TRY(write_text(CGROUPS "/cgroup.subtree_control", "+memory"));
+    return write_number(COMMAND_CGROUP "/memory.max", free_bytes - reserve);
+}
+
+/* However many commands are busy, together they weigh as much as one thread of the agent. */
+static struct error *reserve_processor_time(void)
+{
+    return write_text(CGROUPS "/cgroup.subtree_control", "+cpu");
 }
 
 static struct error *start_cgroups(int *cgroup_fd)
@@ -127,7 +146,9 @@ static struct error *start_cgroups(int *cgroup_fd)
     *cgroup_fd = open(COMMAND_CGROUP, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (*cgroup_fd < 0)
         return error_host(errno, "open " COMMAND_CGROUP);
-    log_error(limit_commands());
+    log_error(reserve_threads());
+    log_error(reserve_memory());
+    log_error(reserve_processor_time());
     return NULL;
 }
 
