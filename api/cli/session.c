@@ -1,6 +1,7 @@
 #include "api/cli/session.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 
@@ -23,6 +24,7 @@ const struct flag command_flags[] = {
 struct session {
     struct client *client;
     const char *vm;
+    int signal_fd; /* or -1 */
     bool passes_input, has_terminal;
     struct keyboard *keyboard;
     struct buffer line; /* the part of an event that has come */
@@ -72,12 +74,23 @@ struct error *session_absorb_signal(struct invocation *invocation, int signal_fd
     return NULL;
 }
 
-static struct error *print_data(const json_t *event, int fd)
+/* In pieces that cannot block, so that a signal gets through while nobody reads our output. */
+static struct error *print_data(const struct session *session, const json_t *event, int fd)
 {
     AUTO_BUFFER struct buffer storage = {0};
     struct span bytes;
     TRY(json_to_bytes(json_object_get(event, "data"), ENCODING_BASE64, &storage, &bytes));
-    return client_write_to_fd(&fd, bytes);
+    while (bytes.size) {
+        struct pollfd fds[] = {{fd, POLLOUT, 0}, {session->signal_fd, POLLIN, 0}};
+        poll(fds, ARRAY_SIZE(fds), -1);
+        if (fds[1].revents)
+            return error_input("interrupted", "interrupted");
+        ssize_t count = write(fd, bytes.data, MIN(bytes.size, PIPE_BUF));
+        if (count < 0 && errno != EAGAIN && errno != EINTR)
+            return error_host(errno, "write the command's output");
+        span_advance(&bytes, (size_t)MAX(count, 0));
+    }
+    return NULL;
 }
 
 static struct error *handle_event(struct session *session, const json_t *event)
@@ -87,7 +100,8 @@ static struct error *handle_event(struct session *session, const json_t *event)
     if (!type)
         return error_host(0, "the daemon sent an event that has no type");
     if (text_equal(type, "stdout") || text_equal(type, "stderr"))
-        return print_data(event, text_equal(type, "stdout") ? STDOUT_FILENO : STDERR_FILENO);
+        return print_data(session, event,
+                          text_equal(type, "stdout") ? STDOUT_FILENO : STDERR_FILENO);
     if (text_equal(type, "start") && (session->passes_input || session->has_terminal))
         return keyboard_start(&(struct keyboard_settings){client_socket_path(session->client),
                                                           session->vm, json_text_at(event, "id"),
@@ -132,10 +146,15 @@ static struct error *end_session(struct session *session, struct error *error)
     return error;
 }
 
-static struct error *stream(struct client *client, const char *vm, json_t *request, int *exit_code)
+static struct error *stream(struct client *client, const char *vm, json_t *request, int signal_fd,
+                            int *exit_code)
 {
-    struct session session = {client, vm, json_true_at(request, "stdin_open"),
-                              json_true_at(request, "pty"), .exit_code = -1};
+    struct session session = {client,
+                              vm,
+                              signal_fd,
+                              json_true_at(request, "stdin_open"),
+                              json_true_at(request, "pty"),
+                              .exit_code = -1};
     struct transfer exec = {"POST", request, NDJSON, .download = take_events, .context = &session};
     TRY(json_put(request, "encoding", json_string("base64")));
     TRY(end_session(&session, client_transfer(client, &exec, "/v1/vms/%s/exec", vm)));
@@ -159,8 +178,10 @@ struct error *session_run(struct invocation *invocation, const char *vm, json_t 
                           int signal_fd)
 {
     client_set_interrupt(invocation->client, signal_fd);
-    struct error *error = (json_true_at(invocation->flags, "json") ? print_result : stream)(
-        invocation->client, vm, request, &invocation->exit_code);
+    struct error *error =
+        json_true_at(invocation->flags, "json")
+            ? print_result(invocation->client, vm, request, &invocation->exit_code)
+            : stream(invocation->client, vm, request, signal_fd, &invocation->exit_code);
     client_set_interrupt(invocation->client, -1);
     if (error && text_equal(error->code, "command_not_found"))
         invocation->exit_code = EXIT_NOT_FOUND;
@@ -172,7 +193,7 @@ struct error *session_run(struct invocation *invocation, const char *vm, json_t 
 
 struct error *session_follow(struct client *client, const char *vm, const char *process)
 {
-    struct session session = {client, vm, .exit_code = -1};
+    struct session session = {client, vm, .signal_fd = -1, .exit_code = -1};
     struct transfer output = {"GET", NULL, NDJSON, .download = take_events, .context = &session};
     return end_session(&session, client_transfer(client, &output,
                                                  "/v1/vms/%s/processes/%s/output?encoding=base64",
