@@ -70,5 +70,7 @@ def test_what_creates_answers_201_and_takes_an_idempotency_key(routes):
 
 def test_each_placeholder_of_a_path_is_described():
     for (_, path), operation in specification.operations().items():
-        described = [f"{{{each['name']}}}" for each in operation["parameters"] if each["in"] == "path"]
+        described = [
+            f"{{{each['name']}}}" for each in operation["parameters"] if each["in"] == "path"
+        ]
         assert described == [part for part in path.split("/") if part.startswith("{")], path

@@ -36,6 +36,20 @@ def process_exists(pid):
     return Path(f"/proc/{pid}").exists()
 
 
+def read_until(stream, end):
+    """Reads a socket up to and with `end`, and not a byte further."""
+    data = b""
+    while not data.endswith(end):
+        byte = stream.recv(1)
+        assert byte, f"the stream ended after {data!r}"
+        data += byte
+    return data
+
+
+def read_to_end(stream):
+    return b"".join(iter(lambda: stream.recv(1 << 16), b""))
+
+
 class Connection(http.client.HTTPConnection):
     def __init__(self, path):
         super().__init__("localhost", blocksize=256 * 1024)
@@ -150,6 +164,11 @@ class Daemon:
                 pids += [int(pid) for pid in task.read_text().split()]
         return sorted(pids)
 
+    def status(self, name):
+        """A number of the daemon's /proc/PID/status."""
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(text.partition(f"\n{name}:")[2].split()[0])
+
     def cli(self, *arguments, **options):
         environment = {**os.environ, "CLOCHE_SOCKET": str(self.socket)}
         if "input" not in options:
@@ -206,6 +225,46 @@ class Vm:
         """Starts a background process, and returns its route below the VM's."""
         process = self.request("POST", "/processes", {"cmd": cmd, **fields}).expect(201)
         return f"/processes/{process['id']}"
+
+    def wait(self, process):
+        return self.request("GET", process, query={"wait_ms": PATIENCE_S * 1000}).expect(200)
+
+    def wait_for_output(self, process, text):
+        """A background process's standard output, once it has `text` in it."""
+        stdout, query = "", {"wait_ms": PATIENCE_S * 1000, "offset": 0}
+        while text not in stdout:
+            output = self.request("GET", f"{process}/output", query=query).expect(200)
+            stdout, query["offset"] = stdout + output["stdout"], output["next_offset"]
+            assert text in stdout or output["process"]["state"] == "running", (stdout, output)
+        return stdout
+
+    @contextlib.contextmanager
+    def events(self, cmd=None, **fields):
+        """An iterator over an exec's events. Leaving the block hangs up."""
+        accept = {"Accept": "application/x-ndjson"}
+        connection = self.send("POST", "/exec", {"cmd": cmd, **fields}, headers=accept)
+        with contextlib.closing(connection), connection.getresponse() as response:
+            assert response.status == 200, response.read()
+            yield (self._event(line) for line in response)
+
+    def _event(self, line):
+        answer = Answer(200, "application/x-ndjson", line)
+        specification.check_answer("POST", f"{self.route}/exec", answer)
+        return answer.json
+
+    def upgrade(self, route, early=b""):
+        """The socket, after the daemon's 101."""
+        connection = Connection(self.daemon.socket)
+        connection.connect()
+        head = f"POST {self.route}{route} HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
+        connection.sock.sendall(f"{head}Host: localhost\r\n\r\n".encode() + early)
+        answer = read_until(connection.sock, b"\r\n\r\n")
+        assert answer.startswith(b"HTTP/1.1 101 "), answer
+        return connection.sock
+
+    def count_processes(self, command):
+        """How many of the guest's processes have exactly this command line."""
+        return self.run("ps -o args").splitlines().count(command)
 
     def write(self, path, content, **query):
         self.request("PUT", "/files", content, query={"path": path, **query}).expect(204)
