@@ -32,7 +32,7 @@ struct host {
     int control;
     int finished_outputs; /* an eventfd that counts them */
     uint64_t open_outputs;
-    struct bytes console_tail;
+    struct buffer console_tail;
     bool verbose;
     bool started;
     bool listening;
@@ -48,10 +48,10 @@ static void host_close_at_scope_end(struct host *host)
     fd_close(&host->signals);
     fd_close(&host->control);
     fd_close(&host->finished_outputs);
-    bytes_clear(&host->console_tail);
+    buffer_release(&host->console_tail);
 }
 
-static struct error *add_inheritance(struct bytes *plan)
+static struct error *add_inheritance(struct buffer *plan)
 {
     AUTO_FREE char *directory = getcwd(NULL, 0);
     if (!directory)
@@ -157,9 +157,9 @@ static struct error *read_console(struct host *host)
         return error_host(0, "QEMU ended");
     if (host->verbose)
         error_free(write_all(STDERR_FILENO, text, size));
-    TRY(bytes_append(&host->console_tail, text, size));
+    buffer_append(&host->console_tail, text, size);
     if (host->console_tail.size > CONSOLE_TAIL)
-        bytes_drop(&host->console_tail, host->console_tail.size - CONSOLE_TAIL);
+        buffer_consume(&host->console_tail, host->console_tail.size - CONSOLE_TAIL);
     return NULL;
 }
 
@@ -268,7 +268,7 @@ static struct error *explain(struct host *host, struct error *error)
         return error_wrap(error, "emulated host");
     AUTO(error_free) struct error *cause = error;
     return error_host(0, "emulated host: %s; its last words:\n%.*s", cause->message,
-                      (int)host->console_tail.size, (const char *)bytes_front(&host->console_tail));
+                      (int)host->console_tail.size, (const char *)host->console_tail.data);
 }
 
 struct error *host_run(const struct host_options *options, struct host_outcome *outcome)

@@ -1,11 +1,12 @@
 /* One life of the emulated host, seen from outside: boot, run a command, cut the power. */
 #pragma once
 
-#include "api/emulated/bytes.h"
+#include "base/buffer.h"
+#include "base/error.h"
 
 struct host_options {
     const char *assets;
-    struct bytes *plan; /* mounts and arguments; host_run adds what the command inherits */
+    struct buffer *plan; /* mounts and arguments; host_run adds what the command inherits */
     int disk;
     int listener;     /* its connections go to PLAN_SOCKET, and the command gets no input; or -1 */
     unsigned grace_s; /* how long the command may take to end after a signal */

@@ -29,7 +29,7 @@ static int probe(void)
     return problem ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static struct error *parse(int argc, char **argv, const char **assets, struct bytes *plan)
+static struct error *parse(int argc, char **argv, const char **assets, struct buffer *plan)
 {
     static const struct option options[] = {
         {"assets", required_argument, NULL, 'A'},
@@ -64,7 +64,7 @@ static struct error *fill_standard_streams(void)
 
 static struct error *run(int argc, char **argv, struct host_outcome *outcome)
 {
-    AUTO(bytes_clear) struct bytes plan = {0};
+    AUTO_BUFFER struct buffer plan = {0};
     struct host_options options = {.plan = &plan, .listener = -1, .grace_s = GRACE_S};
     TRY(fill_standard_streams());
     TRY(parse(argc, argv, &options.assets, &plan));

@@ -1,7 +1,6 @@
 emulated = declare_dependency(
   dependencies: base,
   link_with: static_library('emulated',
-    'bytes.c',
     'disk.c',
     'host.c',
     'initramfs.c',

@@ -2,22 +2,23 @@
 
 #include <string.h>
 
-struct error *plan_add(struct bytes *plan, enum plan_item item, const char *value)
+struct error *plan_add(struct buffer *plan, enum plan_item item, const char *value)
 {
-    TRY(bytes_append(plan, &(char){(char)item}, 1));
-    return bytes_append(plan, value, strlen(value) + 1);
+    buffer_append(plan, &(char){(char)item}, 1);
+    buffer_append(plan, value, strlen(value) + 1);
+    return plan->failed ? error_no_memory() : NULL;
 }
 
-const char *plan_next(const struct bytes *plan, const char *previous)
+const char *plan_next(const struct buffer *plan, const char *previous)
 {
     if (!plan->size)
         return NULL;
-    const char *first = (const char *)bytes_front(plan);
+    const char *first = (const char *)plan->data;
     const char *next = previous ? previous + strlen(previous) + 1 : first;
     return next < first + plan->size ? next : NULL;
 }
 
-const char *plan_find(const struct bytes *plan, enum plan_item item)
+const char *plan_find(const struct buffer *plan, enum plan_item item)
 {
     for (const char *entry = NULL; (entry = plan_next(plan, entry));)
         if (entry[0] == (char)item)
@@ -25,7 +26,7 @@ const char *plan_find(const struct bytes *plan, enum plan_item item)
     return NULL;
 }
 
-struct error *plan_collect(const struct bytes *plan, enum plan_item item, const char ***values)
+struct error *plan_collect(const struct buffer *plan, enum plan_item item, const char ***values)
 {
     /* No item is shorter than two bytes. */
     const char **found = calloc(plan->size / 2 + 1, sizeof(*found));

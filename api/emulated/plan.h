@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "api/emulated/bytes.h"
+#include "base/buffer.h"
+#include "base/error.h"
 
 #define PLAN_FILE "plan"
 
@@ -53,14 +54,14 @@ struct report {
     uint8_t exit_code; /* with REPORT_ENDED; 128 + N after signal N */
 };
 
-MUST_CHECK struct error *plan_add(struct bytes *plan, enum plan_item item, const char *value);
+MUST_CHECK struct error *plan_add(struct buffer *plan, enum plan_item item, const char *value);
 
 /* The item after `previous`, or the first if that is NULL. Its value starts at index 1. */
-const char *plan_next(const struct bytes *plan, const char *previous);
+const char *plan_next(const struct buffer *plan, const char *previous);
 
 /* The value of the first item of a kind, or NULL. */
-const char *plan_find(const struct bytes *plan, enum plan_item item);
+const char *plan_find(const struct buffer *plan, enum plan_item item);
 
 /* The values of all items of a kind, and a NULL. Free the array; the strings are the plan's. */
-MUST_CHECK struct error *plan_collect(const struct bytes *plan, enum plan_item item,
+MUST_CHECK struct error *plan_collect(const struct buffer *plan, enum plan_item item,
                                       const char ***values);

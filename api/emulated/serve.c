@@ -17,7 +17,7 @@
 
 #define SHUTDOWN_GRACE_S 300
 
-static struct error *add_mounts(struct bytes *plan)
+static struct error *add_mounts(struct buffer *plan)
 {
     TRY(plan_add(plan, PLAN_SHARE_LIVE, "/"));
     if (access("/dev/shm", F_OK) == 0)
@@ -25,7 +25,7 @@ static struct error *add_mounts(struct bytes *plan)
     return plan_add(plan, PLAN_STATE_DISK, INNER_DISK);
 }
 
-static struct error *add_command(struct bytes *plan, const char *const *more)
+static struct error *add_command(struct buffer *plan, const char *const *more)
 {
     AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
     if (!program)
@@ -64,7 +64,7 @@ struct error *emulated_serve(const struct emulated_serve_options *options)
     log_line("NOTICE: running in an emulated host (QEMU, no hardware virtualization). It is slow, "
              "and it is no boundary for hostile code.");
 
-    AUTO(bytes_clear) struct bytes plan = {0};
+    AUTO_BUFFER struct buffer plan = {0};
     AUTO_CLOSE int disk = -1;
     TRY(add_mounts(&plan));
     TRY(add_command(&plan, options->arguments));

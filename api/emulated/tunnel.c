@@ -7,7 +7,7 @@
 #include <sys/queue.h>
 #include <sys/socket.h>
 
-#include "api/emulated/bytes.h"
+#include "base/buffer.h"
 
 #define MAX_PAYLOAD (64 * KIB)
 #define WINDOW (256 * KIB)       /* a stream's credit at the start */
@@ -44,7 +44,7 @@ struct stream {
     /* From the link to the socket. */
     bool writing;
     bool end_received;
-    struct bytes unwritten;
+    struct buffer unwritten;
     uint32_t credit_owed;
 };
 
@@ -54,8 +54,8 @@ struct tunnel {
     int socket_events; /* an epoll of the streams' sockets */
     bool link_full;
     bool congested;
-    struct bytes received;
-    struct bytes unsent;
+    struct buffer received;
+    struct buffer unsent;
     LIST_HEAD(, stream) streams;
     size_t stream_count;
     uint32_t last_id;
@@ -72,7 +72,8 @@ static struct error *watch(int epoll, int operation, int fd, uint32_t events, vo
 static struct error *queue_frame(struct tunnel *tunnel, uint32_t type, uint32_t id, uint32_t value)
 {
     struct frame frame = {.type = type, .stream = id, .value = value};
-    return bytes_append(&tunnel->unsent, &frame, sizeof(frame));
+    buffer_append(&tunnel->unsent, &frame, sizeof(frame));
+    return tunnel->unsent.failed ? error_no_memory() : NULL;
 }
 
 static struct stream *stream_find(const struct tunnel *tunnel, uint32_t id)
@@ -91,7 +92,7 @@ static void stream_free(struct tunnel *tunnel, struct stream *stream)
     LIST_REMOVE(stream, siblings);
     tunnel->stream_count--;
     close(stream->socket);
-    bytes_clear(&stream->unwritten);
+    buffer_release(&stream->unwritten);
     free(stream);
 }
 
@@ -132,18 +133,18 @@ static struct error *stream_add(struct tunnel *tunnel, uint32_t id, int socket)
 static struct error *stream_refuse(struct tunnel *tunnel, struct stream *stream)
 {
     stream->writing = false;
-    bytes_clear(&stream->unwritten);
+    buffer_release(&stream->unwritten);
     return queue_frame(tunnel, FRAME_REFUSE, stream->id, 0);
 }
 
 static struct error *stream_write(struct tunnel *tunnel, struct stream *stream)
 {
     if (stream->unwritten.size) {
-        ssize_t count = send(stream->socket, bytes_front(&stream->unwritten),
-                             stream->unwritten.size, MSG_DONTWAIT | MSG_NOSIGNAL);
+        ssize_t count = send(stream->socket, stream->unwritten.data, stream->unwritten.size,
+                             MSG_DONTWAIT | MSG_NOSIGNAL);
         if (count < 0)
             return errno == EAGAIN ? NULL : stream_refuse(tunnel, stream);
-        bytes_drop(&stream->unwritten, count);
+        buffer_consume(&stream->unwritten, count);
         stream->credit_owed += count;
     }
     if (stream->end_received && !stream->unwritten.size) {
@@ -159,8 +160,9 @@ static struct error *stream_write(struct tunnel *tunnel, struct stream *stream)
 static struct error *stream_read(struct tunnel *tunnel, struct stream *stream)
 {
     size_t limit = MIN(stream->credit, MAX_PAYLOAD);
-    uint8_t *end = NULL;
-    TRY(bytes_reserve(&tunnel->unsent, sizeof(struct frame) + limit, &end));
+    uint8_t *end = buffer_reserve(&tunnel->unsent, sizeof(struct frame) + limit);
+    if (!end)
+        return error_no_memory();
     ssize_t count = recv(stream->socket, end + sizeof(struct frame), limit, MSG_DONTWAIT);
     if (count < 0 && errno == EAGAIN)
         return NULL;
@@ -216,7 +218,9 @@ static struct error *accept_data(struct tunnel *tunnel, struct stream *stream, c
         return NULL;
     if (stream->unwritten.size + stream->credit_owed + size > WINDOW)
         return error_guest("stream %u sent more than its credit", stream->id);
-    TRY(bytes_append(&stream->unwritten, data, size));
+    buffer_append(&stream->unwritten, data, size);
+    if (stream->unwritten.failed)
+        return error_no_memory();
     return stream_write(tunnel, stream);
 }
 
@@ -254,7 +258,7 @@ static struct error *accept_frames(struct tunnel *tunnel)
 {
     struct frame frame;
     while (tunnel->received.size >= sizeof(frame)) {
-        const uint8_t *front = bytes_front(&tunnel->received);
+        const uint8_t *front = tunnel->received.data;
         memcpy(&frame, front, sizeof(frame));
         size_t payload_size = frame.type == FRAME_DATA ? frame.value : 0;
         if (frame.type < FRAME_OPEN || frame.type > FRAME_REFUSE || payload_size > MAX_PAYLOAD)
@@ -262,7 +266,7 @@ static struct error *accept_frames(struct tunnel *tunnel)
         if (tunnel->received.size < sizeof(frame) + payload_size)
             break;
         TRY(accept_frame(tunnel, &frame, front + sizeof(frame)));
-        bytes_drop(&tunnel->received, sizeof(frame) + payload_size);
+        buffer_consume(&tunnel->received, sizeof(frame) + payload_size);
     }
     return NULL;
 }
@@ -271,8 +275,9 @@ static struct error *accept_frames(struct tunnel *tunnel)
 static struct error *read_link(struct tunnel *tunnel)
 {
     for (size_t total = 0; total < WINDOW;) {
-        uint8_t *end = NULL;
-        TRY(bytes_reserve(&tunnel->received, MAX_PAYLOAD, &end));
+        uint8_t *end = buffer_reserve(&tunnel->received, MAX_PAYLOAD);
+        if (!end)
+            return error_no_memory();
         ssize_t count = read(tunnel->link, end, MAX_PAYLOAD);
         if (count < 0 && errno == EAGAIN)
             break;
@@ -288,12 +293,12 @@ static struct error *read_link(struct tunnel *tunnel)
 static struct error *write_link(struct tunnel *tunnel)
 {
     while (tunnel->unsent.size) {
-        ssize_t count = write(tunnel->link, bytes_front(&tunnel->unsent), tunnel->unsent.size);
+        ssize_t count = write(tunnel->link, tunnel->unsent.data, tunnel->unsent.size);
         if (count < 0 && errno == EAGAIN)
             break;
         if (count < 0)
             return error_host(errno, "the link closed");
-        bytes_drop(&tunnel->unsent, count);
+        buffer_consume(&tunnel->unsent, count);
     }
 
     bool full = tunnel->unsent.size > 0;
@@ -373,7 +378,7 @@ void tunnel_free(struct tunnel *tunnel)
     }
     fd_close(&tunnel->events);
     fd_close(&tunnel->socket_events);
-    bytes_clear(&tunnel->received);
-    bytes_clear(&tunnel->unsent);
+    buffer_release(&tunnel->received);
+    buffer_release(&tunnel->unsent);
     free(tunnel);
 }

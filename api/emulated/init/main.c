@@ -22,7 +22,7 @@
 #define LISTENER_CHECK_MS 20
 
 struct init {
-    struct bytes plan;
+    struct buffer plan;
     struct tunnel *tunnel;
     int services[SERVICE_CLIENT]; /* the sockets that the launcher is yet to open */
     int control;
@@ -31,13 +31,14 @@ struct init {
     bool awaiting_listener;
 };
 
-static struct error *read_plan(struct bytes *plan)
+static struct error *read_plan(struct buffer *plan)
 {
     AUTO_CLOSE int fd = open("/" PLAN_FILE, O_RDONLY | O_CLOEXEC);
     uint64_t size = 0;
-    uint8_t *end = NULL;
     TRY(file_size(fd, &size));
-    TRY(bytes_reserve(plan, size, &end));
+    uint8_t *end = buffer_reserve(plan, size);
+    if (!end)
+        return error_no_memory();
     plan->size = size;
     return read_all(fd, end, size);
 }
@@ -66,7 +67,7 @@ static struct error *report(const struct init *init, enum report_type type, int 
 }
 
 /* In the child. The exit codes are a shell's. */
-static _Noreturn void become_command(const struct bytes *plan, const int streams[3])
+static _Noreturn void become_command(const struct buffer *plan, const int streams[3])
 {
     sigset_t none;
     sigemptyset(&none);

@@ -106,7 +106,7 @@ static struct error *mount_disk(const char *path)
     return chmod(target, 01777) < 0 ? error_host(errno, "open \"%s\" to all", path) : NULL;
 }
 
-static struct error *mount_plan(const struct bytes *plan)
+static struct error *mount_plan(const struct buffer *plan)
 {
     TRY(mount_at("/", SHARE_TAG_LIVE, SHARE_TAG_LIVE, "9p", 0, SHARE_OPTIONS "none"));
     TRY(mount_at("/", SHARE_TAG_CACHED, SHARE_TAG_CACHED, "9p", 0, SHARE_OPTIONS "loose"));
@@ -148,7 +148,7 @@ static int open_link(void)
     return link.fd;
 }
 
-struct error *system_start(const struct bytes *plan, int *link)
+struct error *system_start(const struct buffer *plan, int *link)
 {
     if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){.rlim_cur = 65536, .rlim_max = 524288}) < 0)
         return error_host(errno, "raise the limit on descriptors");
@@ -160,7 +160,7 @@ struct error *system_start(const struct bytes *plan, int *link)
     return NULL;
 }
 
-struct error *system_flush(const struct bytes *plan)
+struct error *system_flush(const struct buffer *plan)
 {
     for (const char *item = NULL; (item = plan_next(plan, item));) {
         if (item[0] != PLAN_SHARE_CACHED && item[0] != PLAN_STATE_DISK)

@@ -1,5 +1,4 @@
 test('emulated', executable('test-emulated',
-  'bytes_test.c',
   'plan_test.c',
   'probe_test.c',
   'tunnel_test.c',

@@ -3,7 +3,7 @@
 
 TEST(arguments_come_back_exactly_and_in_order)
 {
-    AUTO(bytes_clear) struct bytes plan = {0};
+    AUTO_BUFFER struct buffer plan = {0};
     assert_ok(plan_add(&plan, PLAN_ARGUMENT, "two words\nand a line"));
     assert_ok(plan_add(&plan, PLAN_VARIABLE, "A=b"));
     assert_ok(plan_add(&plan, PLAN_ARGUMENT, ""));
