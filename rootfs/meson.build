@@ -1,5 +1,6 @@
 subdir('protocol')
 subdir('agent')
+subdir('import')
 
 custom_target('initramfs',
   output: 'initramfs.cpio',

@@ -8,8 +8,8 @@ inputs() {
     cat "$busybox"
 }
 
-populate() {
-    local root=$1 applet
+pack() {
+    local root=tree applet
     mkdir -p "$root"/{dev,etc,home,mnt,opt,proc,run,srv,sys,usr/{bin,sbin,local/bin},var/log}
     mkdir -m 700 "$root/root"
     mkdir -m 1777 "$root/tmp" "$root/var/tmp"
@@ -29,4 +29,5 @@ populate() {
     printf '%s\n' '127.0.0.1 localhost' '::1 localhost' >"$root/etc/hosts"
     printf '%s\n' ID=cloche 'NAME=Cloche' 'PRETTY_NAME="Cloche (BusyBox)"' >"$root/etc/os-release"
     touch "$root/etc/resolv.conf"
+    tar --create --file "$1" --owner 0 --group 0 --directory "$root" .
 }

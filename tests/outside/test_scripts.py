@@ -37,6 +37,17 @@ def test_a_build_that_stops_halfway_leaves_no_entry(workspace, accident):
     assert os.listdir(workspace / "entry") == ["whole"]
 
 
+def digest_of(image):
+    """As docs/images.md defines it."""
+    digest = hashlib.sha256(b"cloche-image-1\n" + image.stat().st_size.to_bytes(8, "little"))
+    zeros = bytes(4096)
+    with image.open("rb") as file:
+        while block := file.read(4096):
+            if block != zeros:
+                digest.update((file.tell() - 4096).to_bytes(8, "little") + block)
+    return digest.hexdigest()
+
+
 @pytest.mark.parametrize("name", ["default", "debian"])
 def test_an_image_is_sound_sparse_roomy_and_matches_its_digest(name):
     image = TOP / f"build/share/images/{name}.ext4"
@@ -46,9 +57,7 @@ def test_an_image_is_sound_sparse_roomy_and_matches_its_digest(name):
     assert "has_journal" not in fields["Filesystem features"]
     assert int(fields["Free blocks"]) * 4096 >= 2 << 30
     assert image.stat().st_blocks * 512 <= image.stat().st_size - (2 << 30)
-    with image.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    assert digest == image.with_suffix(".ext4.sha256").read_text().strip()
+    assert digest_of(image) == image.with_suffix(".ext4.sha256").read_text().strip()
 
 
 def quickstart(*argv):

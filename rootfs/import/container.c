@@ -1,0 +1,120 @@
+#include "rootfs/import/container.h"
+
+#include "base/text.h"
+#include "rootfs/import/catalog.h"
+#include "rootfs/import/tar.h"
+
+/* What is kept of an image's settings: OCI's name for each, and ours. */
+static const struct setting {
+    const char *theirs, *ours;
+    bool is_list;
+} settings[] = {
+    {"Env", "env", true},      {"User", "user"},
+    {"WorkingDir", "workdir"}, {"Entrypoint", "entrypoint", true},
+    {"Cmd", "cmd", true},
+};
+
+/* Bytes of all the layers so far, as they are stored and as they are unpacked. */
+struct totals {
+    uint64_t packed, plain;
+};
+
+static bool is_list_of_strings(const json_t *value)
+{
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!json_is_string(json_array_get(value, i)))
+            return false;
+    return json_is_array(value);
+}
+
+static void drop_variables_without_value(json_t *env)
+{
+    for (size_t i = json_array_size(env); i-- > 0;) {
+        const char *variable = json_string_value(json_array_get(env, i));
+        if (variable[0] == '=' || !strchr(variable, '='))
+            json_array_remove(env, i);
+    }
+}
+
+static struct error *keep_settings(const json_t *image, json_t *config)
+{
+    const json_t *theirs = json_object_get(json_object_get(image, "config"), "config");
+    json_object_set(config, "id", json_object_get(image, "id"));
+    for (const struct setting *setting = settings; setting < settings + ARRAY_SIZE(settings);
+         setting++) {
+        json_t *value = json_object_get(theirs, setting->theirs);
+        if (!value || json_is_null(value))
+            continue;
+        if (setting->is_list ? !is_list_of_strings(value) : !json_is_string(value))
+            return invalid_image("the image's \"%s\" is not a %s", setting->theirs,
+                                 setting->is_list ? "list of strings" : "string");
+        if ((json_array_size(value) || json_string_length(value)) &&
+            json_object_set(config, setting->ours, value) < 0)
+            return error_no_memory();
+    }
+    if (json_dumpb(config, NULL, 0, JSON_COMPACT) > IMPORT_CONFIG_BYTES_MAX)
+        return too_large("the image's settings take more than the limit of %d KiB",
+                         (int)(IMPORT_CONFIG_BYTES_MAX / KIB));
+    drop_variables_without_value(json_object_get(config, "env"));
+    return NULL;
+}
+
+static struct error *unpack_layer(struct tree *archive, const json_t *blob, const char *diff_id,
+                                  struct tree *root, struct totals *totals)
+{
+    const struct content *content;
+    struct verifier verifier;
+    AUTO_STREAM struct stream packed = {0};
+    AUTO_STREAM struct stream plain = {0};
+    TRY(verifier_start(&verifier, diff_id ? diff_id : ""));
+    TRY(catalog_verify(archive, blob, &content));
+    TRY(spool_open(archive->spool, content, &packed));
+    packed.bytes = totals->packed;
+    TRY(stream_decompress(&packed, &plain));
+    plain.bytes = totals->plain;
+
+    /* A layer that is not compressed has been hashed already. */
+    const char *digest = json_string_value(json_object_get(blob, "digest"));
+    if (!digest || !text_equal(digest, verifier.expected))
+        plain.verifier = &verifier;
+    TRY(tar_unpack(&plain, TAR_LAYER, root));
+    *totals = (struct totals){packed.bytes, plain.bytes};
+    return plain.verifier ? error_wrap(verifier_finish(&verifier), "once unpacked") : NULL;
+}
+
+/* Docker makes a working directory that the layers lack, and takes a relative one from the root. */
+static struct error *make_workdir(struct tree *root, json_t *config)
+{
+    const char *path = json_string_value(json_object_get(config, "workdir"));
+    if (!path)
+        return NULL;
+    if (!tree_find(root, path))
+        TRY(error_wrap(tree_make_directory(root, path), "make the image's working directory"));
+    if (path[0] != '/' && json_object_set_new(config, "workdir", json_sprintf("/%s", path)) < 0)
+        return error_no_memory();
+    return NULL;
+}
+
+struct error *container_unpack(struct tree *archive, struct tree *root, json_t *config)
+{
+    AUTO_JSON json_t *image = NULL;
+    TRY(catalog_choose(archive, &image));
+    TRY(keep_settings(image, config));
+
+    const json_t *layers = json_object_get(image, "layers");
+    const json_t *diff_ids =
+        json_object_get(json_object_get(json_object_get(image, "config"), "rootfs"), "diff_ids");
+    size_t count = json_array_size(layers);
+    if (count > IMPORT_LAYERS_MAX)
+        return too_large("the image has more than the limit of %d layers", IMPORT_LAYERS_MAX);
+    if (count != json_array_size(diff_ids))
+        return invalid_image("the image has %zu layers, but its configuration lists %zu", count,
+                             json_array_size(diff_ids));
+
+    struct totals totals = {0};
+    for (size_t i = 0; i < count; i++)
+        TRY(error_wrap(unpack_layer(archive, json_array_get(layers, i),
+                                    json_string_value(json_array_get(diff_ids, i)), root, &totals),
+                       "layer %zu of %zu", i + 1, count));
+    return make_workdir(root, config);
+}

@@ -1,0 +1,29 @@
+/* What all the stages of an import share. */
+#pragma once
+
+#include <string.h>
+
+#include "rootfs/import/import.h"
+
+#define BLOCK_BYTES 4096
+#define PIECE_BYTES (256 * KIB)
+
+#define AUTO_JSON __attribute__((cleanup(json_decrefp)))
+
+#define invalid_image(...) error_input("invalid_image", __VA_ARGS__)
+#define too_large(...) error_input("too_large", __VA_ARGS__)
+
+static inline MUST_CHECK struct error *import_check(const struct import *import)
+{
+    return import->check ? import->check(import->context) : NULL;
+}
+
+static inline uint64_t blocks_for(uint64_t bytes)
+{
+    return howmany(bytes, BLOCK_BYTES);
+}
+
+static inline bool is_zero_block(const uint8_t *block)
+{
+    return block[0] == 0 && memcmp(block, block + 1, BLOCK_BYTES - 1) == 0;
+}

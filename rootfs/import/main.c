@@ -1,0 +1,51 @@
+/* cloche-import FILE: imports standard input as FILE and prints its digest. For the build. */
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/utsname.h>
+
+#include "base/log.h"
+#include "rootfs/import/import.h"
+
+static struct error *read_input(void *context, struct span *piece)
+{
+    static uint8_t bytes[256 * KIB];
+    ssize_t count = TEMP_FAILURE_RETRY(read(STDIN_FILENO, bytes, sizeof bytes));
+    if (count < 0)
+        return error_host(errno, "read standard input");
+    *piece = (struct span){bytes, (size_t)count};
+    return NULL;
+}
+
+static struct error *import_as(const char *path)
+{
+    struct utsname host;
+    AUTO_CLOSE int directory_fd = open(dirname(strdupa(path)), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (directory_fd < 0 || uname(&host) < 0)
+        return error_host(errno, "open the directory of \"%s\"", path);
+    struct import import = {.read = read_input,
+                            .architecture = import_architecture(host.machine),
+                            .directory_fd = directory_fd,
+                            .limits = IMPORT_DEFAULT_LIMITS};
+    AUTO_IMPORTED struct imported imported = {.fd = -1};
+    TRY(import_image(&import, &imported));
+
+    char nameless[32];
+    snprintf(nameless, sizeof nameless, "/proc/self/fd/%d", imported.fd);
+    if (linkat(AT_FDCWD, nameless, AT_FDCWD, path, AT_SYMLINK_FOLLOW) < 0)
+        return error_host(errno, "create \"%s\"", path);
+    puts(imported.digest.text);
+    return NULL;
+}
+
+int main(int argc, char **argv)
+{
+    log_set_name("cloche-import");
+    struct error *error =
+        argc == 2 ? import_as(argv[1]) : error_input(NULL, "usage: cloche-import FILE <ARCHIVE");
+    int status = error ? EXIT_FAILURE : EXIT_SUCCESS;
+    log_error(error);
+    return status;
+}

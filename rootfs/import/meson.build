@@ -1,0 +1,31 @@
+importer_needs = [
+  base,
+  dependency('com_err'),
+  dependency('ext2fs'),
+  dependency('jansson'),
+  dependency('libarchive'),
+  dependency('liblzma'),
+  dependency('libzstd'),
+  dependency('nettle'),
+  dependency('zlib'),
+]
+
+importer = declare_dependency(
+  dependencies: importer_needs,
+  link_with: static_library('importer',
+    'catalog.c',
+    'container.c',
+    'decompress.c',
+    'digest.c',
+    'directory.c',
+    'ext4.c',
+    'import.c',
+    'platform.c',
+    'raw.c',
+    'spool.c',
+    'stream.c',
+    'tar.c',
+    'tree.c',
+    dependencies: importer_needs))
+
+executable('cloche-import', 'main.c', dependencies: importer)
