@@ -454,6 +454,66 @@ paths:
         4XX: {$ref: "#/components/responses/Error"}
         5XX: {$ref: "#/components/responses/Error"}
 
+  /v1/images:
+    get:
+      operationId: listImages
+      summary: List images, by name
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/After"
+        - $ref: "#/components/parameters/Label"
+      responses:
+        "200":
+          description: A page of images
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [images, next]
+                properties:
+                  images: {type: array, items: {$ref: "#/components/schemas/Image"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/images/{image}:
+    parameters:
+      - name: image
+        in: path
+        required: true
+        description: Its slashes may be percent-encoded or not. A final ":latest" is dropped.
+        schema: {type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,254}$"}
+    put:
+      operationId: importImage
+      summary: Import an image, in place of any that has the name
+      description: |
+        The body is an OCI archive, a `docker save` archive, a tar of a root file system or an ext4
+        image, plain or compressed with gzip, zstd or xz. After a failure nothing has changed.
+      parameters:
+        - name: reference
+          in: query
+          description: The name or digest of the image to take, if the archive holds several.
+          schema: {type: string, minLength: 1, maxLength: 4095}
+      requestBody:
+        required: true
+        content: {application/x-tar: {}, application/octet-stream: {}}
+      responses:
+        "201": {$ref: "#/components/responses/Image"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: getImage
+      summary: Describe an image
+      responses:
+        "200": {$ref: "#/components/responses/Image"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteImage
+      summary: Delete an imported image
+      description: VMs and snapshots that use it are not harmed. Its space is freed after the last.
+      responses: *no-content
+
   /v1/vms/{vm}/snapshots:
     parameters:
       - $ref: "#/components/parameters/Vm"
@@ -663,6 +723,9 @@ components:
     Process:
       description: The process
       content: {application/json: {schema: {$ref: "#/components/schemas/Process"}}}
+    Image:
+      description: The image
+      content: {application/json: {schema: {$ref: "#/components/schemas/Image"}}}
     Snapshot:
       description: The snapshot
       content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}
@@ -821,6 +884,26 @@ components:
         disk_mib: *machine-disk-mib
         drives: *machine-drives
 
+    Image:
+      type: object
+      required: [name, digest, built_in, bytes, disk_mib, created_at, config]
+      properties:
+        name: {type: string}
+        digest: {type: string, description: "Of its ext4 file; a VM's `image_digest`."}
+        built_in: {type: boolean}
+        bytes: {type: integer, description: The space that it takes on the host.}
+        disk_mib: {type: integer, description: "The size of a VM's disk, and the least."}
+        created_at: {$ref: "#/components/schemas/Time"}
+        config:
+          description: What a container image sets. `entrypoint` and `cmd` are never run by themselves.
+          type: object
+          properties:
+            id: {type: string, description: The digest of its OCI configuration.}
+            env: {type: array, items: {type: string}}
+            user: {type: string}
+            workdir: {type: string}
+            entrypoint: {type: array, items: {type: string}}
+            cmd: {type: array, items: {type: string}}
     StartProcess:
       description: Give `cmd` or `argv`.
       type: object

@@ -1,6 +1,8 @@
 /* All the VMs of one daemon. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "api/daemon/vm.h"
 
 struct fleet_settings {
@@ -19,6 +21,8 @@ struct fleet {
     TAILQ_HEAD(vm_list, vm) vms;   /* in the order of their ids; each holds a reference */
     LIST_HEAD(, pioneer) pioneers; /* see boot_snapshots.c */
     bool closing;
+
+    atomic_uint imports; /* of images, under way */
 };
 
 void fleet_init(struct fleet *fleet, struct store *store, struct fleet_settings settings);

@@ -1,5 +1,7 @@
 #include "api/daemon/images.h"
 
+#include <ctype.h>
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -7,7 +9,9 @@
 #include <sys/stat.h>
 
 #include "api/assets.h"
+#include "api/daemon/bounds.h"
 #include "api/daemon/copy.h"
+#include "api/daemon/names.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -31,22 +35,54 @@ static struct file_name file_name(const char *digest)
     return name;
 }
 
+/* With room for one byte too many, so that a name that is too long matches none. */
+struct image_name {
+    char text[LIMIT_IMAGE_NAME_BYTES + 2];
+};
+
+static struct image_name canonical(const char *name)
+{
+    struct image_name result;
+    snprintf(result.text, sizeof result.text, "%s", name);
+    for (char *tag; (tag = strrchr(result.text, ':')) && text_equal(tag, ":latest");)
+        *tag = '\0';
+    return result;
+}
+
+struct error *images_check_name(const char *name)
+{
+    bool valid = isalnum((unsigned char)name[0]) && strlen(name) <= LIMIT_IMAGE_NAME_BYTES;
+    for (const char *character = name; *character; character++)
+        valid &= isalnum((unsigned char)*character) || strchr("_.-:/@", *character);
+    if (valid)
+        return NULL;
+    return error_input("invalid_request",
+                       "an image's name has 1 to %d letters, digits and \"_.-:/@\", and starts "
+                       "with a letter or a digit",
+                       LIMIT_IMAGE_NAME_BYTES);
+}
+
 static struct error *look_up(struct store *store, const char *name, json_t **image)
 {
     return store_row(store, image, "SELECT * FROM images WHERE owner = '' AND name = ?1", "s",
-                     name);
+                     canonical(name).text);
+}
+
+static struct error *not_found(const char *name)
+{
+    if (text_equal(name, IMAGE_DEFAULT) || text_equal(name, "debian"))
+        return error_input("image_not_found",
+                           "the image \"%s\" is not built yet: run scripts/build --image %s", name,
+                           name);
+    return error_input(
+        "image_not_found",
+        "no image \"%.300s\"; `cloche image` pulls and imports them into a running daemon", name);
 }
 
 struct error *images_find(struct store *store, const char *name, json_t **image)
 {
     TRY(look_up(store, name, image));
-    if (*image)
-        return NULL;
-    if (text_equal(name, IMAGE_DEFAULT) || text_equal(name, "debian"))
-        return error_input("image_not_found",
-                           "the image \"%s\" is not built yet: run scripts/build --image %s", name,
-                           name);
-    return error_input("image_not_found", "no image \"%s\"", name);
+    return *image ? NULL : not_found(name);
 }
 
 struct error *images_add(struct store *store, const char *name, const char *digest,
@@ -68,20 +104,35 @@ struct error *images_add(struct store *store, const char *name, const char *dige
         error = store_run(store,
                           "REPLACE INTO images (name, digest, config, built_in, created_ms) "
                           "VALUES (?1, ?2, ?3, ?4, ?5)",
-                          "ssjii", name, digest, config, (int64_t)built_in, unix_now_ms());
+                          "ssjii", canonical(name).text, digest, config, (int64_t)built_in,
+                          unix_now_ms());
+    /* A crash of the host must not leave the name on the file that is about to go. */
+    if (!error)
+        error = store_sync(store);
     if (error || replaced)
         images_release(store, error ? digest : json_text_at(replaced, "digest"));
     return error;
 }
 
-/* Leaves `digest` empty if there is no such built-in image. */
-static struct error *read_digest(const char *image_path, char digest[static DIGEST_LENGTH + 1])
+/* An image that the build has made. It enters the store when a VM first needs it. */
+struct built_in {
+    char path[PATH_MAX];
+    char digest[DIGEST_LENGTH + 1]; /* empty if there is no such image */
+};
+
+static struct error *find_built_in(const char *assets, const char *name, struct built_in *image)
 {
-    AUTO_FREE char *path = text_format("%s.sha256", image_path);
+    *image = (struct built_in){0};
+    if (!name_is_valid(canonical(name).text))
+        return NULL;
+    snprintf(image->path, sizeof image->path, "%s/" ASSET_IMAGES "/%s.ext4", assets,
+             canonical(name).text);
+    AUTO_FREE char *path = text_format("%s.sha256", image->path);
     AUTO_CLOSE int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (fd < 0)
-        return errno == ENOENT ? NULL : error_host(errno, "open \"%s.sha256\"", image_path);
-    if (read(fd, digest, DIGEST_LENGTH) < 0 || strspn(digest, "0123456789abcdef") != DIGEST_LENGTH)
+        return errno == ENOENT ? NULL : error_host(errno, "open \"%s.sha256\"", image->path);
+    if (read(fd, image->digest, DIGEST_LENGTH) < 0 ||
+        strspn(image->digest, "0123456789abcdef") != DIGEST_LENGTH)
         return error_host(0, "\"%s\" holds no SHA-256 digest", path);
     return NULL;
 }
@@ -99,12 +150,9 @@ static struct error *is_current(struct store *store, const char *name, const cha
 struct error *images_prepare(struct store *store, const char *assets, const char *name)
 {
     bool current = true;
-    char digest[DIGEST_LENGTH + 1] = "";
-    AUTO_FREE char *path = text_format("%s/" ASSET_IMAGES "/%s.ext4", assets, name);
-    if (!path)
-        return error_no_memory();
-    if (!strchr(name, '/'))
-        TRY(read_digest(path, digest));
+    struct built_in image;
+    const char *digest = image.digest;
+    TRY(find_built_in(assets, name, &image));
     if (digest[0])
         TRY(is_current(store, name, digest, &current));
     if (current)
@@ -120,9 +168,106 @@ struct error *images_prepare(struct store *store, const char *assets, const char
     AUTO_CLOSE int fd = openat(store->images_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (fd < 0)
         return error_host(errno, "create a file for the image");
-    TRY(error_wrap(copy_ext4(path, fd), "copy the image \"%s\" into the state directory", name));
+    TRY(error_wrap(copy_ext4(image.path, fd), "copy the image \"%s\" into the state directory",
+                   name));
     AUTO_JSON json_t *config = json_object();
     return images_add(store, name, digest, config, true, fd);
+}
+
+static struct error *describe(const char *name, const char *digest, const struct stat *file,
+                              const json_t *row, json_t **description)
+{
+    *description = json_pack(
+        "{s:s, s:s, s:b, s:I, s:I, s:o, s:o}", "name", canonical(name).text, "digest", digest,
+        "built_in", !row, "bytes", (json_int_t)file->st_blocks * S_BLKSIZE, "disk_mib",
+        (json_int_t)howmany(file->st_size, MIB), "created_at",
+        json_from_time(json_integer_at(row, "created_ms", (int64_t)file->st_mtime * 1000)),
+        "config", row ? json_incref(json_object_get(row, "config")) : json_object());
+    return *description ? NULL : error_no_memory();
+}
+
+/* Leaves `*description` NULL if there is no such image. An imported one hides a built-in one. */
+static struct error *try_to_describe(struct store *store, const char *assets, const char *name,
+                                     json_t **description)
+{
+    struct stat file;
+    AUTO_JSON json_t *row = NULL;
+    HOLD(&store->lock);
+    TRY(look_up(store, name, &row));
+    if (row && !json_integer_at(row, "built_in", 0)) {
+        const char *digest = json_text_at(row, "digest");
+        if (fstatat(store->images_fd, file_name(digest).text, &file, 0) < 0)
+            return error_host(errno, "find the image %s", digest);
+        return describe(name, digest, &file, row, description);
+    }
+    struct built_in image;
+    TRY(find_built_in(assets, name, &image));
+    if (!image.digest[0] || stat(image.path, &file) < 0)
+        return NULL;
+    return describe(name, image.digest, &file, NULL, description);
+}
+
+struct error *images_describe(struct store *store, const char *assets, const char *name,
+                              json_t **description)
+{
+    TRY(try_to_describe(store, assets, name, description));
+    return *description ? NULL : not_found(name);
+}
+
+DEFINE_AUTO(DIR *, closedir)
+
+/* Leaves `next` empty at the end. */
+static struct error *next_name(struct store *store, const char *assets, const char *after,
+                               struct image_name *next)
+{
+    AUTO_JSON json_t *row = NULL;
+    TRY(store_row(store, &row,
+                  "SELECT name FROM images WHERE owner = '' AND NOT built_in AND name > ?1 "
+                  "ORDER BY name LIMIT 1",
+                  "s", after));
+    *next = canonical(row ? json_text_at(row, "name") : "");
+
+    AUTO_FREE char *path = text_format("%s/" ASSET_IMAGES, assets);
+    AUTO(closedir) DIR *directory = path ? opendir(path) : NULL;
+    for (struct dirent *entry; directory && (entry = readdir(directory));) {
+        char *name = entry->d_name, *extension = strrchr(name, '.');
+        if (!extension || !text_equal(extension, ".ext4"))
+            continue;
+        *extension = '\0';
+        if (strcmp(name, after) > 0 && (!next->text[0] || strcmp(name, next->text) < 0))
+            *next = canonical(name);
+    }
+    return NULL;
+}
+
+struct error *images_next(struct store *store, const char *assets, const char *after,
+                          json_t **description)
+{
+    struct image_name name;
+    TRY(next_name(store, assets, after, &name));
+    while (name.text[0]) {
+        TRY(try_to_describe(store, assets, name.text, description));
+        if (*description)
+            break;
+        struct image_name gone = name;
+        TRY(next_name(store, assets, gone.text, &name));
+    }
+    return NULL;
+}
+
+struct error *images_delete(struct store *store, const char *assets, const char *name)
+{
+    AUTO_JSON json_t *image = NULL;
+    HOLD(&store->lock);
+    TRY(images_describe(store, assets, name, &image));
+    if (json_true_at(image, "built_in"))
+        return error_input("built_in_image", "the image \"%s\" is built in", name);
+    TRY(store_run(store, "DELETE FROM images WHERE owner = '' AND name = ?1", "s",
+                  canonical(name).text));
+    /* A crash of the host must not bring back a name whose file is gone. */
+    TRY(store_sync(store));
+    images_release(store, json_text_at(image, "digest"));
+    return NULL;
 }
 
 struct error *images_open(struct store *store, const char *digest, int *fd)

@@ -2,13 +2,15 @@
  * Root images. A name stands for a digest and a configuration, and the digest for an immutable ext4
  * file in the state directory. The file stays while a name, a VM or a snapshot refers to it.
  *
- * A configuration is {"env": ["NAME=value", …], "user": …, "workdir": …}, each member optional.
+ * A configuration is as in rootfs/import/import.h. "NAME:latest" is another way to write "NAME".
  */
 #pragma once
 
 #include "api/daemon/store.h"
 
 #define IMAGE_DEFAULT "default"
+
+MUST_CHECK struct error *images_check_name(const char *name);
 
 /* Brings a built-in image into the store if it is not there, or has been rebuilt. May take long. */
 MUST_CHECK struct error *images_prepare(struct store *store, const char *assets, const char *name);
@@ -19,10 +21,17 @@ MUST_CHECK struct error *images_prepare(struct store *store, const char *assets,
  */
 MUST_CHECK struct error *images_find(struct store *store, const char *name, json_t **image);
 
-/* Gives a name to the finished file `fd`, which was opened with O_TMPFILE in the images directory.
- */
+/* Durably names the finished file `fd`, opened with O_TMPFILE in the images directory. */
 MUST_CHECK struct error *images_add(struct store *store, const char *name, const char *digest,
                                     const json_t *config, bool built_in, int fd);
+
+/* As the API shows them. images_next goes by name, and leaves `*description` NULL at the end. */
+MUST_CHECK struct error *images_describe(struct store *store, const char *assets, const char *name,
+                                         json_t **description);
+MUST_CHECK struct error *images_next(struct store *store, const char *assets, const char *after,
+                                     json_t **description);
+
+MUST_CHECK struct error *images_delete(struct store *store, const char *assets, const char *name);
 
 MUST_CHECK struct error *images_open(struct store *store, const char *digest, int *fd);
 

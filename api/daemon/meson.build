@@ -1,6 +1,7 @@
 daemon_needs = [
   api,
   agent_protocol,
+  importer,
   dependency('ext2fs'),
   dependency('libarchive'),
   dependency('libmicrohttpd'),
@@ -46,6 +47,7 @@ daemon = declare_dependency(
     'routes/exec.c',
     'routes/files.c',
     'routes/host.c',
+    'routes/images.c',
     'routes/page.c',
     'routes/processes.c',
     'routes/snapshots.c',

@@ -41,6 +41,11 @@ const struct route routes[] = {
     {"GET", VM "/archive", &endpoint_read_archive},
     {"POST", VM "/ports/{port}", &endpoint_connect_port},
 
+    {"GET", "/v1/images", &endpoint_list_images},
+    {"PUT", "/v1/images/{image}", &endpoint_put_image},
+    {"GET", "/v1/images/{image}", &endpoint_get_image},
+    {"DELETE", "/v1/images/{image}", &endpoint_delete_image},
+
     {"POST", VM "/snapshots", &endpoint_take_snapshot},
     {"POST", VM "/reset", &endpoint_reset},
     {"POST", VM "/fork", &endpoint_fork},
@@ -60,7 +65,8 @@ static bool matches(const char *pattern, const char *path, struct span *found)
                 return false;
             continue;
         }
-        size_t length = strcspn(path, "/");
+        /* Only an image's name may have slashes. */
+        size_t length = strcspn(path, text_after(pattern, "{image}") ? "" : "/");
         if (!length)
             return false;
         *found++ = (struct span){(const uint8_t *)path, length};

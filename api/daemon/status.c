@@ -28,6 +28,7 @@ static const struct meaning {
     {"tap_in_use", 409},
     {"socket_in_use", 409},
     {"idempotency_conflict", 409},
+    {"built_in_image", 409},
     {"too_large", 413},
     {"chain_too_long", 413},
     {"host_full", 429},

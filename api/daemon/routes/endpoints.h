@@ -30,6 +30,10 @@ extern const struct endpoint endpoint_write_file, endpoint_read_file, endpoint_d
 /* archive.c */
 extern const struct endpoint endpoint_write_archive, endpoint_read_archive;
 
+/* images.c */
+extern const struct endpoint endpoint_put_image, endpoint_list_images, endpoint_get_image,
+    endpoint_delete_image;
+
 /* snapshots.c */
 extern const struct endpoint endpoint_take_snapshot, endpoint_list_snapshots, endpoint_get_snapshot,
     endpoint_delete_snapshot, endpoint_verify_snapshot;

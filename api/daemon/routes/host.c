@@ -2,6 +2,7 @@
 
 #include "api/daemon/routes/endpoints.h"
 #include "base/text.h"
+#include "rootfs/import/import.h"
 #include "rootfs/protocol/protocol.h"
 
 /* The text of api/openapi.yaml. */
@@ -42,6 +43,12 @@ static struct error *add_limits(const struct fleet_settings *settings, json_t *o
         {"processes_per_vm", AGENT_PROCESSES_MAX},
         {"process_log_bytes", AGENT_LOG_BYTES},
         {"finished_processes", AGENT_FINISHED_MAX},
+        {"imports", LIMIT_IMPORTS},
+        {"image_name_bytes", LIMIT_IMAGE_NAME_BYTES},
+        {"image_bytes", IMPORT_DEFAULT_LIMITS.bytes},
+        {"image_entries", IMPORT_DEFAULT_LIMITS.entries},
+        {"image_layers", IMPORT_LAYERS_MAX},
+        {"image_depth", IMPORT_DEPTH_MAX},
     };
     for (size_t i = 0; i < ARRAY_SIZE(limits); i++)
         TRY(json_put(object, limits[i].name,
