@@ -1,7 +1,9 @@
+#include "api/cli/guest_tree.h"
 #include "api/cli/locations.h"
 #include "api/cli/private_daemon.h"
 #include "api/cli/session.h"
 #include "api/cli/verbs.h"
+#include "api/cli/workdir.h"
 #include "api/unix_socket.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -45,8 +47,10 @@ static struct error *run_in_new_vm(struct invocation *invocation, json_t *comman
     TRY(flags_to_fields(invocation, create_flags, request));
     TRY(client_call(invocation->client, "POST", request, &vm, "/v1/vms"));
     const char *id = json_text_at(vm, "id");
-    struct error *error = session_run(invocation, id, command, signal_fd);
+    struct error *error = (json_text_at(invocation->flags, "workdir") ? workdir_run : session_run)(
+        invocation, id, command, signal_fd);
 
+    client_set_interrupt(invocation->client, -1);
     AUTO(error_free)
     struct error *left = client_call(invocation->client, "DELETE", NULL, NULL, "/v1/vms/%s", id);
     if (left && !error && !text_equal(left->code, "vm_not_found"))
@@ -60,6 +64,7 @@ static struct error *run(struct invocation *invocation)
     AUTO_CLOSE int signal_fd = -1;
     AUTO(private_daemon_stop) struct private_daemon *daemon = NULL;
     TRY(session_request(invocation, invocation->operands, &command));
+    TRY(workdir_check(invocation->flags));
     TRY(session_catch_signals(&signal_fd));
     if (!uses_running_daemon(invocation))
         TRY(start_own_daemon(invocation, signal_fd, &daemon));
@@ -74,8 +79,10 @@ const struct verb verb_run = {
     .details = "It uses your daemon if one is running, and otherwise starts one for the while.",
     .examples = "cloche run -- uname -a\n"
                 "cloche run --image debian -m 1g -- python3 -c 'print(6 * 7)'\n"
+                "cloche run --image debian --workdir . --output ../result -- ./fix.sh\n"
                 "cloche run -it -- sh",
-    .flags = {command_flags, create_flags, run_flags, json_flags, client_flags},
+    .flags = {command_flags, create_flags, workdir_flags, download_flags, run_flags, json_flags,
+              client_flags},
     .min_operands = 1,
     .max_operands = SIZE_MAX,
     .takes_command = true,

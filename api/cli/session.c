@@ -162,25 +162,23 @@ static struct error *stream(struct client *client, const char *vm, json_t *reque
     return NULL;
 }
 
-static struct error *print_result(struct client *client, const char *vm, json_t *request,
-                                  int *exit_code)
+static struct error *await_result(struct client *client, const char *vm, json_t *request,
+                                  int *exit_code, json_t **result)
 {
-    AUTO_JSON json_t *result = NULL;
     if (json_true_at(request, "stdin_open"))
         return error_input("usage", "--json and --interactive exclude each other");
-    TRY(client_call(client, "POST", request, &result, "/v1/vms/%s/exec", vm));
-    print_json(result);
-    *exit_code = (int)json_integer_at(result, "exit_code", EXIT_CLOCHE_FAILED);
+    TRY(client_call(client, "POST", request, result, "/v1/vms/%s/exec", vm));
+    *exit_code = (int)json_integer_at(*result, "exit_code", EXIT_CLOCHE_FAILED);
     return NULL;
 }
 
-struct error *session_run(struct invocation *invocation, const char *vm, json_t *request,
-                          int signal_fd)
+struct error *session_collect(struct invocation *invocation, const char *vm, json_t *request,
+                              int signal_fd, json_t **result)
 {
     client_set_interrupt(invocation->client, signal_fd);
     struct error *error =
         json_true_at(invocation->flags, "json")
-            ? print_result(invocation->client, vm, request, &invocation->exit_code)
+            ? await_result(invocation->client, vm, request, &invocation->exit_code, result)
             : stream(invocation->client, vm, request, signal_fd, &invocation->exit_code);
     client_set_interrupt(invocation->client, -1);
     if (error && text_equal(error->code, "command_not_found"))
@@ -189,6 +187,16 @@ struct error *session_run(struct invocation *invocation, const char *vm, json_t 
         (text_equal(error->code, "permission_denied") || text_equal(error->code, "cannot_start")))
         invocation->exit_code = EXIT_CANNOT_RUN;
     return session_absorb_signal(invocation, signal_fd, error);
+}
+
+struct error *session_run(struct invocation *invocation, const char *vm, json_t *request,
+                          int signal_fd)
+{
+    AUTO_JSON json_t *result = NULL;
+    TRY(session_collect(invocation, vm, request, signal_fd, &result));
+    if (result)
+        print_json(result);
+    return NULL;
 }
 
 struct error *session_follow(struct client *client, const char *vm, const char *process)

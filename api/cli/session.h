@@ -28,6 +28,10 @@ MUST_CHECK struct error *session_catch_signals(int *fd);
 MUST_CHECK struct error *session_run(struct invocation *invocation, const char *vm, json_t *request,
                                      int signal_fd);
 
+/* The same, but with --json it hands over that result, if there is one, instead of printing it. */
+MUST_CHECK struct error *session_collect(struct invocation *invocation, const char *vm,
+                                         json_t *request, int signal_fd, json_t **result);
+
 /* Takes an error. One that a signal caused becomes the invocation's exit code and no error. */
 MUST_CHECK struct error *session_absorb_signal(struct invocation *invocation, int signal_fd,
                                                struct error *error);

@@ -35,7 +35,7 @@ struct invocation {
     int exit_code;         /* 0 unless the verb sets it; after an error, 1 unless the verb set it */
 };
 
-#define VERB_FLAG_TABLES_MAX 6
+#define VERB_FLAG_TABLES_MAX 8
 
 struct verb {
     const char *name;

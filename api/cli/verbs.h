@@ -10,6 +10,8 @@ extern const struct verb verb_serve, verb_run, verb_create, verb_ps, verb_inspec
 /* Below `cloche snapshot`. */
 extern const struct verb verb_snapshot_tree;
 
+extern const struct verb verb_cp, verb_image;
+
 /* The fields of POST /v1/vms. */
 extern const struct flag create_flags[];
 

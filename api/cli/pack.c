@@ -1,0 +1,150 @@
+#include "api/cli/pack.h"
+
+#include <archive.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fts.h>
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/text.h"
+
+#define CHUNK_BYTES (64 * KIB)
+
+/* Freeing a writer that is still open would end its tar as if nothing had gone wrong. */
+static void discard_writer(struct archive *tar)
+{
+    archive_write_fail(tar);
+    archive_write_free(tar);
+}
+
+DEFINE_AUTO(struct archive *, discard_writer)
+DEFINE_AUTO(struct archive_entry *, archive_entry_free)
+DEFINE_AUTO(struct archive_entry_linkresolver *, archive_entry_linkresolver_free)
+DEFINE_AUTO(FTS *, fts_close)
+
+struct packer {
+    const struct packing *packing;
+    struct archive *tar;
+    struct archive_entry_linkresolver *links;
+};
+
+static struct error *unwritable(struct archive *tar)
+{
+    return error_host(MAX(archive_errno(tar), 0), "write the tar");
+}
+
+static struct error *open_writer(int fd, struct archive **tar)
+{
+    *tar = archive_write_new();
+    if (!*tar || archive_write_set_format_gnutar(*tar) != ARCHIVE_OK ||
+        archive_write_set_bytes_per_block(*tar, 0) != ARCHIVE_OK ||
+        archive_write_open_fd(*tar, fd) != ARCHIVE_OK)
+        return error_no_memory();
+    return NULL;
+}
+
+static struct error *pack_content(struct packer *packer, int fd, uint64_t size)
+{
+    uint8_t chunk[CHUNK_BYTES];
+    for (size_t count; (count = MIN(size, sizeof chunk)); size -= count) {
+        TRY(read_all(fd, chunk, count));
+        inventory_add_content(packer->packing->inventory, chunk, count);
+        if (archive_write_data(packer->tar, chunk, count) < 0)
+            return unwritable(packer->tar);
+    }
+    return NULL;
+}
+
+static struct error *describe(const FTSENT *file, const char *name, struct archive_entry *entry)
+{
+    archive_entry_copy_stat(entry, file->fts_statp);
+    archive_entry_set_pathname(entry, name);
+    if (!S_ISLNK(file->fts_statp->st_mode))
+        return NULL;
+    char target[PATH_MAX] = "";
+    if (readlink(file->fts_path, target, sizeof target - 1) < 0)
+        return error_host(errno, "read the link");
+    archive_entry_set_symlink(entry, target);
+    return NULL;
+}
+
+static struct error *pack_file(struct packer *packer, const FTSENT *file)
+{
+    const struct packing *packing = packer->packing;
+    const char *below = file->fts_path + MIN(strlen(packing->path), file->fts_pathlen);
+    below += strspn(below, "/");
+    AUTO_FREE char *name = text_format("%s%s%s", packing->name, below[0] ? "/" : "", below);
+    AUTO(archive_entry_free) struct archive_entry *entry = archive_entry_new();
+    if (!name || !entry)
+        return error_no_memory();
+    TRY(describe(file, name, entry));
+
+    bool regular = S_ISREG(file->fts_statp->st_mode);
+    AUTO_CLOSE int fd = regular ? open(file->fts_path, O_RDONLY | O_CLOEXEC) : -1;
+    if (regular && fd < 0)
+        return error_host(errno, "open it");
+    if (regular)
+        archive_entry_linkify(packer->links, &entry, &(struct archive_entry *){NULL});
+    const char *twin = archive_entry_hardlink(entry);
+    if (archive_write_header(packer->tar, entry) < ARCHIVE_WARN)
+        return unwritable(packer->tar);
+    if (regular && !twin)
+        TRY(pack_content(packer, fd, (uint64_t)file->fts_statp->st_size));
+    return inventory_add(packing->inventory, below, twin ? twin + strlen(packing->name) + 1 : NULL,
+                         entry);
+}
+
+static bool is_left_out(const FTSENT *file)
+{
+    mode_t mode = file->fts_statp->st_mode;
+    return file->fts_info == FTS_DP || S_ISSOCK(mode) || S_ISCHR(mode) || S_ISBLK(mode);
+}
+
+static int by_name(const FTSENT **first, const FTSENT **second)
+{
+    return strcmp((*first)->fts_name, (*second)->fts_name);
+}
+
+static struct error *pack_files(struct packer *packer)
+{
+    const struct packing *packing = packer->packing;
+    int options = FTS_NOCHDIR | (packing->follows_all ? FTS_LOGICAL : FTS_PHYSICAL) |
+                  (packing->follows_top ? FTS_COMFOLLOW : 0);
+    AUTO(fts_close) FTS *tree = fts_open((char *[]){(char *)packing->path, NULL}, options, by_name);
+    if (!tree)
+        return error_host(errno, "read \"%s\"", packing->path);
+    for (const FTSENT *file; (file = fts_read(tree));) {
+        unsigned kind = file->fts_info;
+        if (kind == FTS_DNR || kind == FTS_ERR || kind == FTS_NS || kind == FTS_DC)
+            return error_host(kind == FTS_DC ? ELOOP : file->fts_errno, "read \"%s\"",
+                              file->fts_path);
+        if (!is_left_out(file))
+            TRY(error_wrap(pack_file(packer, file), "copy \"%s\"", file->fts_path));
+    }
+    return errno ? error_host(errno, "read \"%s\"", packing->path) : NULL;
+}
+
+struct error *pack_tree(void *packing, int fd)
+{
+    AUTO(discard_writer) struct archive *tar = NULL;
+    AUTO(archive_entry_linkresolver_free)
+    struct archive_entry_linkresolver *links = archive_entry_linkresolver_new();
+    TRY(links ? open_writer(fd, &tar) : error_no_memory());
+    archive_entry_linkresolver_set_strategy(links, ARCHIVE_FORMAT_TAR_GNUTAR);
+    TRY(pack_files(&(struct packer){packing, tar, links}));
+    return archive_write_close(tar) == ARCHIVE_OK ? NULL : unwritable(tar);
+}
+
+struct error *pack_shared_directory(void *name, int fd)
+{
+    AUTO(discard_writer) struct archive *tar = NULL;
+    AUTO(archive_entry_free) struct archive_entry *entry = archive_entry_new();
+    TRY(entry ? open_writer(fd, &tar) : error_no_memory());
+    archive_entry_set_pathname(entry, name);
+    archive_entry_set_mode(entry, S_IFDIR | S_ISVTX | ACCESSPERMS);
+    if (archive_write_header(tar, entry) != ARCHIVE_OK || archive_write_close(tar) != ARCHIVE_OK)
+        return unwritable(tar);
+    return NULL;
+}
