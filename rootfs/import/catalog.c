@@ -107,7 +107,7 @@ bool catalog_detect(struct tree *tree)
     if (is_archive(tree))
         return true;
     AUTO_BUFFER struct buffer entries = {0};
-    AUTO(error_free) struct error *error = tree_list(tree->root, &entries);
+    error_free(tree_list(tree->root, &entries));
     struct node *top = tree->root;
     struct child **only = entries.size == sizeof *only ? (struct child **)entries.data : NULL;
     if (!only || !node_is((*only)->node, S_IFDIR))

@@ -126,7 +126,7 @@ static struct error *read_target(struct tree *tree, struct archive_entry *entry,
         return invalid_image("a symbolic link's target must have 1 to %d bytes", PATH_MAX - 1);
     char *copy;
     TRY(tree_allocate(tree, length + 1, &copy));
-    node->target = memcpy(copy, target, length);
+    node->target = memcpy(copy, target, length + 1);
     return NULL;
 }
 

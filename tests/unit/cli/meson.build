@@ -1,0 +1,5 @@
+test('cli', executable('test-cli',
+  'printable_test.c',
+  'unpack_test.c',
+  tar_builder,
+  dependencies: [unit, cli]))
