@@ -622,6 +622,21 @@ paths:
                   next: {$ref: "#/components/schemas/Next"}
         4XX: {$ref: "#/components/responses/Error"}
         5XX: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: importSnapshot
+      summary: Make a snapshot of an export
+      description: Everything is verified, and it is durable. A failed import leaves nothing.
+      parameters:
+        - name: name
+          in: query
+          description: By default, the one it had where it came from.
+          schema: {$ref: "#/components/schemas/Name"}
+      requestBody:
+        content: {application/zstd: {}}
+      responses:
+        "201": {$ref: "#/components/responses/Snapshot"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
 
   /v1/snapshots/{id}:
     parameters:
@@ -638,6 +653,28 @@ paths:
       summary: Delete a snapshot
       description: The VMs and snapshots that descend from it are not harmed.
       responses: *no-content
+
+  /v1/snapshots/{id}/archive:
+    parameters:
+      - {name: id, in: path, required: true, description: An id or a name., schema: {type: string}}
+    get:
+      operationId: exportSnapshot
+      summary: Get a snapshot, with its image and all that it has of its ancestors
+      parameters:
+        - name: base
+          in: query
+          description: An ancestor that the receiver has. That and the image are left out.
+          schema: {$ref: "#/components/schemas/Path"}
+        - name: image
+          in: query
+          description: False leaves out the image.
+          schema: {type: boolean, default: true}
+      responses:
+        "200":
+          description: One zstd stream
+          content: {application/zstd: {}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
 
   /v1/snapshots/{id}/verify:
     parameters:
@@ -862,7 +899,7 @@ components:
     Snapshot:
       type: object
       required: [id, name, parent, vm, bytes, pause_us, durable, lost, labels, created_at,
-                 expires_at, image, image_digest, vcpus, memory_mib, disk_mib, drives]
+                 expires_at, digest, image, image_digest, vcpus, memory_mib, disk_mib, drives]
       properties:
         id: {type: string}
         name: {type: [string, "null"]}
@@ -873,6 +910,9 @@ components:
         bytes: {type: integer, description: The space that it added to the state directory.}
         pause_us: {type: integer, description: How long the guest stood still.}
         durable: {type: boolean}
+        digest:
+          description: The same on every host. Null until it has been exported or imported.
+          type: [string, "null"]
         lost: {type: boolean, description: "It was not durable, and a crash of the host damaged it."}
         expires_at: {type: [string, "null"], format: date-time}
         labels: {$ref: "#/components/schemas/Labels"}

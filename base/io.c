@@ -1,6 +1,8 @@
 #include "base/io.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <sys/random.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -56,6 +58,14 @@ struct error *file_size(int fd, uint64_t *size)
         return error_host(errno, "find the file's size");
     *size = (uint64_t)end;
     return NULL;
+}
+
+struct error *file_reopen_read_only(int fd, int *read_only)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    *read_only = open(path, O_RDONLY | O_CLOEXEC);
+    return *read_only < 0 ? error_host(errno, "open a file again for reading") : NULL;
 }
 
 struct error *random_bytes(void *data, size_t size)

@@ -13,6 +13,9 @@ MUST_CHECK struct error *read_all_at(int fd, void *data, size_t size, uint64_t o
 /* The size of a regular file or a block device. */
 MUST_CHECK struct error *file_size(int fd, uint64_t *size);
 
+/* Another descriptor of the same file, which may have no name, that cannot write it. */
+MUST_CHECK struct error *file_reopen_read_only(int fd, int *read_only);
+
 MUST_CHECK struct error *random_bytes(void *data, size_t size);
 
 uint64_t monotonic_us(void);

@@ -271,6 +271,20 @@ struct error *layer_seal(int fd, const struct layer_info *expected, uint64_t *st
     return NULL;
 }
 
+struct error *layer_rename(int fd, const struct layer_info *info, uint64_t *stored_bytes)
+{
+    struct header header;
+    AUTO(layer_free) struct layer *layer = NULL;
+    TRY(layer_verify(fd));
+    TRY(read_layer(fd, &header, &layer));
+    if (header.content != info->content || header.size != info->size)
+        return state_damaged("the layer is not of the machine that it is said to be");
+    header.id = info->id;
+    header.parent = info->parent;
+    *stored_bytes = layer->stored_bytes;
+    return write_header(fd, &header);
+}
+
 struct error *layer_verify(int fd)
 {
     struct header header;

@@ -132,6 +132,7 @@ static struct error *restore(struct server *server, const struct control_request
     TRY(received_layers(server, request, 1, &layers));
     configure(server, request);
     struct vm *vm;
+ server->config.vcpus = request->layers.vcpus;
     TRY(snapshot_restore(&server->config, &layers, &server->head, &vm));
     server->vm = vm;
     return NULL;

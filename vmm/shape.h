@@ -5,5 +5,5 @@
 
 MUST_CHECK struct error *shape_save(const struct vm_config *config, struct state_writer *writer);
 
-/* Fills in the vCPUs and sizes of `config`, whose drives must be as many as the snapshot's. */
+/* Fills in the sizes of `config`, whose vCPUs and drives must be as many as the snapshot's. */
 MUST_CHECK struct error *shape_load(const struct state_reader *reader, struct vm_config *config);

@@ -127,7 +127,7 @@ struct error *snapshot_reset(struct vm *vm, const struct vm_config *config, stru
         TRY(open_head(layers, &shape, &opened));
     else if (!head->state.data)
         return error_host(EPROTO, "reset a machine that has no snapshot");
-    if (shape.vcpus != config->vcpus || shape.memory_bytes != config->memory_bytes ||
+    if ( shape.memory_bytes != config->memory_bytes ||
         shape.backends.disk_bytes != config->backends.disk_bytes)
         return state_incompatible("it is of a machine of another size");
 

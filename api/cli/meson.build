@@ -30,6 +30,7 @@ cli = declare_dependency(
     'shell.c',
     'skopeo.c',
     'snapshot.c',
+    'snapshot_archive.c',
     'snapshot_tree.c',
     'suspend.c',
     'table.c',

@@ -8,7 +8,7 @@ extern const struct verb verb_serve, verb_run, verb_create, verb_ps, verb_inspec
     verb_fork, verb_rm, verb_snapshot;
 
 /* Below `cloche snapshot`. */
-extern const struct verb verb_snapshot_tree;
+extern const struct verb verb_snapshot_tree, verb_snapshot_export, verb_snapshot_import;
 
 extern const struct verb verb_cp, verb_image;
 

@@ -1,8 +1,8 @@
 #include "api/daemon/create.h"
 
-#include <errno.h>
+
 #include <sys/eventfd.h>
-#include <sys/stat.h>
+
 
 #include "api/daemon/admission.h"
 #include "api/daemon/boot_snapshots.h"
@@ -116,10 +116,8 @@ struct error *create_start(struct vm *vm, const json_t *request)
 {
     HOLD(&vm->turn);
     TRY(vm_check_alive(vm));
-    if (mkdirat(vm->fleet->store->vms_fd, vm->id.text, 0700) < 0)
-        return error_host(errno, "make the VM's directory");
-    TRY(vm_open_directory(vm));
-    TRY(vsock_bridge_open(vm));
+    TRY(store_open_directory(vm->fleet->store->vms_fd, vm->id.text, &vm->directory_fd));
+TRY(vsock_bridge_open(vm));
     TRY(watcher_start(vm));
     return launch_explain(vm, run_machine(vm, request));
 }

@@ -148,7 +148,7 @@ static struct error *adopt_process(struct vm *vm, const json_t *row)
 static struct error *adopt(struct vm *vm, const json_t *row)
 {
     HOLD(&vm->turn);
-    TRY(vm_open_directory(vm));
+    TRY(store_open_directory(vm->fleet->store->vms_fd, vm->id.text, &vm->directory_fd));
     TRY(adopt_process(vm, row));
     if (!json_integer_at(row, "ready", 0))
         return error_host(0, "it had not finished starting");

@@ -345,8 +345,7 @@ static void attach_layers(struct exchange *exchange, const struct open_chain *ch
 }
 
 struct error *hypervisor_restore(struct hypervisor *hypervisor,
-                                 const struct hypervisor_backends *backends,
-                                 const struct open_chain *chain)
+                                 const struct hypervisor_backends *backends, const struct open_chain *chain, uint32_t vcpus)
 {
     AUTO_CLOSE int kvm = -1;
     TRY(open_kvm(&kvm));
@@ -355,7 +354,8 @@ struct error *hypervisor_restore(struct hypervisor *hypervisor,
     begin(&exchange, hypervisor);
     attach_backends(&exchange, kvm, backends);
     attach_layers(&exchange, chain);
-    return finish(&exchange, CONTROL_RESTORE, NULL, NULL);
+    exchange.request.layers.vcpus = vcpus;
+return finish(&exchange, CONTROL_RESTORE, NULL, NULL);
 }
 
 struct error *hypervisor_reset(struct hypervisor *hypervisor, const struct open_chain *chain,
@@ -390,13 +390,10 @@ struct error *hypervisor_save(struct hypervisor *hypervisor, const struct hyperv
                               uint64_t *pause_us)
 {
     /* The machine reads the layer back whenever it is reset. */
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", save->memory);
-    AUTO_CLOSE int memory_read_only = open(path, O_RDONLY | O_CLOEXEC);
-    if (memory_read_only < 0)
-        return error_host(errno, "open the memory layer for reading");
+    AUTO_CLOSE int memory_read_only = -1;
+ TRY(file_reopen_read_only(save->memory, &memory_read_only));
 
-    struct exchange exchange;
+struct exchange exchange;
     begin(&exchange, hypervisor);
     attach(&exchange, ROLE_NEW_MEMORY_LAYER, save->memory);
     attach(&exchange, ROLE_MEMORY_LAYER, memory_read_only);

@@ -79,8 +79,7 @@ struct open_chain {
 };
 
 MUST_CHECK struct error *hypervisor_restore(struct hypervisor *hypervisor,
-                                            const struct hypervisor_backends *backends,
-                                            const struct open_chain *chain);
+                                            const struct hypervisor_backends *backends, const struct open_chain *chain, uint32_t vcpus);
 
 /* Idempotent. A machine that has stopped answers with the input error "vm_not_running". */
 MUST_CHECK struct error *hypervisor_pause(struct hypervisor *hypervisor);

@@ -105,7 +105,7 @@ struct error *launch_restore(struct vm *vm)
     TRY(layers_open(vm->fleet->store, vm->head.text, &chain));
     TRY(open_backends(vm, &backends));
     TRY(spawn_process(vm));
-    return hypervisor_restore(vm->hypervisor, &backends, &chain);
+    return hypervisor_restore(vm->hypervisor, &backends, &chain, (uint32_t)vm->spec.vcpus);
 }
 
 /* `*grow_to` is what the root file system is to grow to, or 0. */

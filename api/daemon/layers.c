@@ -102,8 +102,7 @@ static struct error *shut_out_writers(struct store *store, const char *file)
 static struct layer_info describe(const char *id, const char *parent, enum layer_content content,
                                   const struct spec *spec)
 {
-    json_int_t size_mib = content == LAYER_MEMORY ? spec->memory_mib : spec->disk_mib;
-    return (struct layer_info){content, 0, (uint64_t)size_mib * MIB, layer_id_of(id),
+    return (struct layer_info){content, 0, spec_bytes(spec, content), layer_id_of(id),
                                layer_id_of(parent)};
 }
 
@@ -184,6 +183,20 @@ struct error *layers_seal(struct store *store, const char *head, const struct sp
     return NULL;
 }
 
+struct error *open_chain_extend(struct open_chain *chain)
+{
+    int **lists[] = {&chain->memory, &chain->disk};
+    for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+        int *grown = reallocarray(*lists[i], chain->depth + 1, sizeof *grown);
+        if (!grown)
+            return error_no_memory();
+        grown[chain->depth] = -1;
+        *lists[i] = grown;
+    }
+    chain->depth++;
+    return NULL;
+}
+
 struct error *layers_open(struct store *store, const char *head, struct open_chain *chain)
 {
     AUTO_JSON json_t *rows = NULL;
@@ -196,14 +209,9 @@ struct error *layers_open(struct store *store, const char *head, struct open_cha
         return error_input("snapshot_lost",
                            "it was not durable, and was lost when the host went down");
     chain->id = layer_id_of(head);
-    chain->memory = malloc(2 * depth * sizeof(int));
-    if (!chain->memory)
-        return error_no_memory();
-    chain->disk = chain->memory + depth;
     for (size_t i = 0; i < depth; i++) {
         const char *id = json_text_at(json_array_get(rows, i), "id");
-        chain->memory[i] = chain->disk[i] = -1;
-        chain->depth++;
+        TRY(open_chain_extend(chain));
         TRY(open_file(store, layer_file_of(id, LAYER_MEMORY).text, O_RDONLY, &chain->memory[i]));
         TRY(open_file(store, layer_file_of(id, LAYER_DISK).text, O_RDONLY, &chain->disk[i]));
     }
@@ -217,6 +225,7 @@ void open_chain_close(struct open_chain *chain)
         fd_close(&chain->disk[i]);
     }
     free(chain->memory);
+ free(chain->disk);
     *chain = (struct open_chain){0};
 }
 

@@ -39,6 +39,9 @@ MUST_CHECK struct error *layers_open(struct store *store, const char *head,
 void open_chain_close(struct open_chain *chain);
 #define AUTO_OPEN_CHAIN __attribute__((cleanup(open_chain_close)))
 
+/* Adds a place at the end, whose descriptors are -1. */
+MUST_CHECK struct error *open_chain_extend(struct open_chain *chain);
+
 /* Reads a chain's headers and indexes, as a restore would. */
 MUST_CHECK struct error *layers_check(struct store *store, const char *head,
                                       const struct spec *spec);

@@ -30,7 +30,7 @@ struct error *snapshots_next(struct store *store, const char *after, json_t **sn
 struct error *snapshots_describe(const json_t *snapshot, json_t **description)
 {
     static const char *const shown[] = {"id",    "name",     "parent", "vm",
-                                        "bytes", "pause_us", "labels"};
+                                        "bytes", "pause_us", "labels", "digest"};
     AUTO_JSON json_t *new = json_object();
     for (size_t i = 0; i < ARRAY_SIZE(shown); i++) {
         json_t *value = json_object_get(snapshot, shown[i]);
@@ -68,7 +68,7 @@ struct error *snapshots_delete(struct store *store, const char *key)
 
 struct error *snapshots_verify(struct store *store, const json_t *snapshot, uint64_t *bytes)
 {
-    __attribute__((cleanup(spec_release))) struct spec spec = {0};
+    AUTO_SPEC struct spec spec = {0};
     TRY(spec_read(json_object_get(snapshot, "spec"), &spec));
     return layers_verify(store, json_text_at(snapshot, "layer"), &spec, bytes);
 }

@@ -27,6 +27,11 @@ void spec_release(struct spec *spec)
     *spec = (struct spec){0};
 }
 
+uint64_t spec_bytes(const struct spec *spec, enum layer_content content)
+{
+    return (uint64_t)(content == LAYER_MEMORY ? spec->memory_mib : spec->disk_mib) * MIB;
+}
+
 /* `*version` changes when the drive's content does. */
 static struct error *open_drive(const char *path, bool read_only, int *fd, json_t **version)
 {

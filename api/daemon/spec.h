@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/json.h"
+#include "base/layer.h"
 
 /* A view of `record`, which is how it is stored. Never changed. */
 struct spec {
@@ -16,6 +17,10 @@ struct spec {
 /* Adds a reference to `record`. */
 MUST_CHECK struct error *spec_read(json_t *record, struct spec *spec);
 void spec_release(struct spec *spec);
+#define AUTO_SPEC __attribute__((cleanup(spec_release)))
+
+/* The size of its memory or of its disk. */
+uint64_t spec_bytes(const struct spec *spec, enum layer_content content);
 
 /* The record for a request to create a VM from an image. */
 MUST_CHECK struct error *spec_from_image(const json_t *request, const json_t *image,

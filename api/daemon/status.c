@@ -23,6 +23,8 @@ static const struct meaning {
     {"no_snapshot", 409},
     {"different_tree", 409},
     {"snapshot_lost", 409},
+ {"base_missing", 409},
+ {"image_missing", 409},
     {"writable_drive", 409},
     {"drive_changed", 409},
     {"tap_in_use", 409},

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sqlite3.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
@@ -37,7 +38,7 @@ static const char *const migrations[] = {
     "  id TEXT PRIMARY KEY, owner TEXT NOT NULL DEFAULT '', name TEXT, parent TEXT, vm TEXT,"
     "  layer TEXT NOT NULL, image_digest TEXT NOT NULL, spec JSON NOT NULL, labels JSON NOT NULL,"
     "  bytes INTEGER NOT NULL, pause_us INTEGER NOT NULL, durable INTEGER NOT NULL,"
-    "  created_ms INTEGER NOT NULL, expires_ms INTEGER, UNIQUE (owner, name));"
+    "  created_ms INTEGER NOT NULL, expires_ms INTEGER, digest TEXT, UNIQUE (owner, name));"
     "CREATE INDEX snapshots_by_layer ON snapshots (layer);"
     "CREATE INDEX snapshots_by_parent ON snapshots (parent);"
     "CREATE INDEX snapshots_by_expiry ON snapshots (expires_ms);"
@@ -177,7 +178,7 @@ static struct error *migrate(struct store *store)
     return NULL;
 }
 
-static struct error *open_directory(int parent_fd, const char *name, int *fd)
+struct error *store_open_directory(int parent_fd, const char *name, int *fd)
 {
     if ((mkdirat(parent_fd, name, 0700) < 0 && errno != EEXIST) ||
         (*fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
@@ -187,10 +188,10 @@ static struct error *open_directory(int parent_fd, const char *name, int *fd)
 
 static struct error *open_parts(struct store *store)
 {
-    TRY(open_directory(AT_FDCWD, store->path, &store->directory_fd));
-    TRY(open_directory(store->directory_fd, "images", &store->images_fd));
-    TRY(open_directory(store->directory_fd, "layers", &store->layers_fd));
-    TRY(open_directory(store->directory_fd, "vms", &store->vms_fd));
+    TRY(store_open_directory(AT_FDCWD, store->path, &store->directory_fd));
+    TRY(store_open_directory(store->directory_fd, "images", &store->images_fd));
+    TRY(store_open_directory(store->directory_fd, "layers", &store->layers_fd));
+    TRY(store_open_directory(store->directory_fd, "vms", &store->vms_fd));
 
     /* It holds the VMs' environments, so it is made here, for its owner alone. */
     if (mknodat(store->directory_fd, DATABASE, S_IFREG | 0600, 0) < 0 && errno != EEXIST)
@@ -251,6 +252,21 @@ struct error *store_sync(struct store *store)
     /* What `synchronous = FULL` would do at each commit, but with no lock held meanwhile. */
     TRY(store_sync_file(store->directory_fd, DATABASE "-wal"));
     return store_sync_file(store->directory_fd, ".");
+}
+
+struct error *store_create_nameless(int directory_fd, int *fd)
+{
+    *fd = openat(directory_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    return *fd < 0 ? error_host(errno, "create a file in the state directory") : NULL;
+}
+
+struct error *store_link(int fd, int directory_fd, const char *name)
+{
+    char source[32];
+    snprintf(source, sizeof source, "/proc/self/fd/%d", fd);
+    if (linkat(AT_FDCWD, source, directory_fd, name, AT_SYMLINK_FOLLOW) < 0 && errno != EEXIST)
+        return error_host(errno, "store \"%s\"", name);
+    return NULL;
 }
 
 void store_announce_chores(struct store *store)

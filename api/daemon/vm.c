@@ -168,13 +168,6 @@ struct error *vm_console(struct vm *vm, struct buffer *console)
     return append_console(console, vm->hypervisor);
 }
 
-struct error *vm_open_directory(struct vm *vm)
-{
-    vm->directory_fd =
-        openat(vm->fleet->store->vms_fd, vm->id.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return vm->directory_fd < 0 ? error_host(errno, "open the VM's directory") : NULL;
-}
-
 struct error *vm_set_process(struct vm *vm, struct hypervisor *hypervisor)
 {
     AUTO(hypervisor_release) struct hypervisor *owned = hypervisor;

@@ -160,7 +160,7 @@ def boot_id(vm):
 
 
 def layout(vm):
-    return vm.run("head -n 1 /proc/1/maps")
+    return vm.run("cut -d- -f1 /proc/1/maps | tail -n 3")
 
 
 def test_vms_of_a_kind_share_one_boot_but_no_identity(start_daemon):
@@ -342,4 +342,4 @@ def test_the_command_line_forks_resets_suspends_draws_and_verifies(daemon):
     flip_a_bit(memory)
     result = daemon.cli("snapshot", "verify", "root", "leaf", "right")
     assert (result.returncode, result.stdout) == (1, b"root\nright\n")
-    assert f"layers/{memory.name}: the layer's data fails its checksum" in result.stderr.decode()
+    assert re.search(f"layers/{memory.name}: .* fails its checksum", result.stderr.decode())

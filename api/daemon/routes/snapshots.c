@@ -1,6 +1,8 @@
 #include "api/daemon/snapshots.h"
 #include "api/daemon/routes/endpoints.h"
 #include "api/daemon/routes/page.h"
+#include "api/daemon/snapshot_export.h"
+#include "api/daemon/snapshot_import.h"
 
 static struct error *respond_snapshot(struct request *request, const json_t *snapshot)
 {
@@ -71,3 +73,49 @@ static struct error *verify_snapshot(struct request *request)
 }
 
 const struct endpoint endpoint_verify_snapshot = {verify_snapshot};
+
+static const struct field export_query[] = {
+    {"base", FIELD_TEXT, 1, LIMIT_PATH_BYTES},
+    {"image", FIELD_BOOLEAN},
+    {0},
+};
+
+static struct error *produce_parcel(void *writer, struct buffer *output, bool *done)
+{
+    return parcel_write(writer, output, done);
+}
+
+static void close_parcel(void *writer)
+{
+    parcel_writer_free(writer);
+}
+
+static struct error *export_snapshot(struct request *request)
+{
+    struct parcel_writer *writer = NULL;
+    bool with_image = !json_is_false(json_object_get(request->query, "image"));
+    TRY(error_wrap(snapshot_export(request->fleet->store, request->parameters[0], json_text_at(request->query, "base"), with_image, &writer),
+                   "export \"%s\"", request->parameters[0]));
+    return respond_stream(request, "application/zstd", (struct source){produce_parcel, close_parcel, writer});
+}
+
+const struct endpoint endpoint_export_snapshot = {export_snapshot, .query = export_query};
+
+static const struct field import_query[] = {
+    {"name", FIELD_NAME},
+    {0},
+};
+
+static struct error *read_body(void *request, struct span *piece)
+{
+    return request_read(request, piece);
+}
+
+static struct error *import_snapshot(struct request *request)
+{
+    AUTO_JSON json_t *snapshot = NULL;
+    TRY(error_wrap(snapshot_import(request->fleet, read_body, request, json_text_at(request->query, "name"), &snapshot), "import a snapshot"));
+    return respond_snapshot(request, snapshot);
+}
+
+const struct endpoint endpoint_import_snapshot = {import_snapshot, .query = import_query, .uploads = true, .creates = true};

@@ -1,0 +1,266 @@
+#include "api/daemon/snapshot_import.h"
+
+#include <errno.h>
+
+#include "api/assets.h"
+#include "api/daemon/bounds.h"
+#include "api/daemon/fields.h"
+#include "api/daemon/images.h"
+#include "api/daemon/snapshot_digest.h"
+#include "api/daemon/snapshots.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "rootfs/import/import.h"
+
+#define DIGEST_LENGTH 64
+
+static const struct field drive_fields[] = {
+    {"path", FIELD_TEXT, 1, LIMIT_PATH_BYTES, .required = true},
+    {"read_only", FIELD_BOOLEAN, .required = true},
+    {"version", FIELD_TEXT, 1, LIMIT_PATH_BYTES, .required = true},
+    {0},
+};
+
+static const struct field config_fields[] = {
+    {"id", FIELD_TEXT, 0, IMPORT_CONFIG_BYTES_MAX},
+    {"env", FIELD_TEXTS, 0, IMPORT_CONFIG_BYTES_MAX},
+    {"user", FIELD_TEXT, 0, IMPORT_CONFIG_BYTES_MAX},
+    {"workdir", FIELD_TEXT, 0, IMPORT_CONFIG_BYTES_MAX},
+    {"entrypoint", FIELD_TEXTS, 0, IMPORT_CONFIG_BYTES_MAX},
+    {"cmd", FIELD_TEXTS, 0, IMPORT_CONFIG_BYTES_MAX},
+    {0},
+};
+
+static const struct field spec_fields[] = {
+    {"image", FIELD_TEXT, 1, LIMIT_PATH_BYTES, .required = true},
+    {"image_digest", FIELD_TEXT, DIGEST_LENGTH, DIGEST_LENGTH, .required = true},
+    {"image_config", FIELD_OBJECT, .members = config_fields, .required = true},
+    {"env", FIELD_MAP, 0, LIMIT_BODY_BYTES, .required = true},
+    {"drives", FIELD_OBJECTS, 0, MACHINE_DRIVES_MAX, .members = drive_fields, .required = true},
+    {"vcpus", FIELD_INTEGER, 1, MACHINE_VCPUS_MAX, .required = true},
+    {"memory_mib", FIELD_INTEGER, MACHINE_MEMORY_MIN / MIB, MACHINE_MEMORY_MAX / MIB, .required = true},
+    {"disk_mib", FIELD_INTEGER, 1, MACHINE_DISK_MAX / MIB, .required = true},
+    {0},
+};
+
+static const struct field manifest_fields[] = {
+    {"format", FIELD_INTEGER, PARCEL_FORMAT, PARCEL_FORMAT},
+    {"digest", FIELD_TEXT, DIGEST_LENGTH, DIGEST_LENGTH, .required = true},
+    {"base", FIELD_TEXT, DIGEST_LENGTH, DIGEST_LENGTH},
+    {"has_image", FIELD_BOOLEAN},
+    {"name", FIELD_NAME},
+    {"labels", FIELD_MAP, 0, LIMIT_LABEL_BYTES, .required = true},
+    {"spec", FIELD_OBJECT, .members = spec_fields, .required = true},
+    {0},
+};
+
+/* An import under way. Its files have no names until the last step. */
+struct arrival {
+    struct fleet *fleet;
+    json_t *manifest;
+    const char *name;
+    struct spec spec;
+    json_t *base;            /* its row, or NULL */
+    struct open_chain chain; /* the base's layers, and then the new one */
+    int image;
+    uint64_t bytes;
+};
+
+static void arrival_close(struct arrival *arrival)
+{
+    json_decref(arrival->manifest);
+    json_decref(arrival->base);
+    spec_release(&arrival->spec);
+    open_chain_close(&arrival->chain);
+    fd_close(&arrival->image);
+}
+
+static struct error *check_manifest(struct arrival *arrival)
+{
+    AUTO(error_free) struct error *error = fields_check(manifest_fields, arrival->manifest);
+    if (error)
+        return error_input("invalid_archive", "the archive's manifest: %s", error->message);
+    TRY(spec_read(json_object_get(arrival->manifest, "spec"), &arrival->spec));
+    if (strspn(arrival->spec.image_digest, "0123456789abcdef") != DIGEST_LENGTH)
+        return error_input("invalid_archive", "the archive's manifest: \"image_digest\" is not a digest");
+    TRY(spec_check_savable(&arrival->spec));
+    if (!arrival->name)
+        arrival->name = json_text_at(arrival->manifest, "name");
+    return snapshots_check_name(arrival->fleet->store, arrival->name);
+}
+
+static struct error *open_base(struct arrival *arrival)
+{
+    struct store *store = arrival->fleet->store;
+    const char *digest = json_text_at(arrival->manifest, "base");
+    if (!digest)
+        return NULL;
+    HOLD(&store->lock);
+    TRY(store_row(store, &arrival->base, "SELECT * FROM snapshots WHERE digest = ?1 AND owner = ''", "s", digest));
+    if (!arrival->base)
+        return error_input("base_missing", "the archive builds on the snapshot with the digest %s: import that first", digest);
+    return layers_open(store, json_text_at(arrival->base, "layer"), &arrival->chain);
+}
+
+static struct error *open_present_image(struct arrival *arrival)
+{
+    struct store *store = arrival->fleet->store;
+    const struct spec *spec = &arrival->spec;
+    if (!arrival->base)
+        TRY(images_prepare(store, arrival->fleet->settings.assets, spec->image));
+    AUTO(error_free) struct error *error = images_open(store, spec->image_digest, &arrival->image);
+    if (error && error->errnum == ENOENT)
+        return error_input("image_missing", "the archive leaves out its image, \"%s\" with the digest %s, which is not here",
+                           spec->image, spec->image_digest);
+    return TAKE(error);
+}
+
+static struct error *receive_image(struct arrival *arrival, struct parcel_reader *reader)
+{
+    struct image_digest digest;
+    TRY(store_create_nameless(arrival->fleet->store->images_fd, &arrival->image));
+    TRY(parcel_read_file(reader, arrival->image));
+    TRY(import_digest(arrival->image, &digest));
+    if (!text_equal(digest.text, arrival->spec.image_digest))
+        return error_input("digest_mismatch", "the image has the digest %s, not %s", digest.text, arrival->spec.image_digest);
+    return fsync(arrival->image) < 0 ? error_host(errno, "sync the image") : NULL;
+}
+
+/* The layer gets an id of our own, so that no sender can choose what it stands for here. */
+static struct error *receive_layer(struct arrival *arrival, struct parcel_reader *reader, enum layer_content content, int *fd)
+{
+    struct layer_info info = {content, .size = spec_bytes(&arrival->spec, content), .id = arrival->chain.id,
+                              .parent = layer_id_of(json_text_at(arrival->base, "layer"))};
+    uint64_t stored;
+    TRY(store_create_nameless(arrival->fleet->store->layers_fd, fd));
+    TRY(parcel_read_file(reader, *fd));
+    TRY(layer_rename(*fd, &info, &stored));
+    arrival->bytes += stored;
+    return fsync(*fd) < 0 ? error_host(errno, "sync a layer") : NULL;
+}
+
+static struct error *receive(struct arrival *arrival, struct parcel_reader *reader)
+{
+    struct open_chain *chain = &arrival->chain;
+    TRY(open_base(arrival));
+    TRY(json_true_at(arrival->manifest, "has_image") ? receive_image(arrival, reader) : open_present_image(arrival));
+    TRY(open_chain_extend(chain));
+    TRY(random_bytes(&chain->id, sizeof chain->id));
+    TRY(receive_layer(arrival, reader, LAYER_MEMORY, &chain->memory[chain->depth - 1]));
+    TRY(receive_layer(arrival, reader, LAYER_DISK, &chain->disk[chain->depth - 1]));
+    TRY(parcel_read_end(reader));
+
+    struct snapshot_digest digest;
+    const char *stated = json_text_at(arrival->manifest, "digest");
+    TRY(snapshot_digest_compute(chain, &arrival->spec, &digest));
+    if (!text_equal(digest.text, stated))
+        return error_input("digest_mismatch", "the snapshot has the digest %s, not %s", digest.text, stated);
+    return NULL;
+}
+
+/* The process must get no descriptor that can write what is about to be shared. */
+static struct error *make_read_only(int *fd)
+{
+    int read_only = -1;
+    TRY(file_reopen_read_only(*fd, &read_only));
+    fd_close(fd);
+    *fd = read_only;
+    return NULL;
+}
+
+/* The image stands in for any drives, which need not be here until a VM is made. */
+static struct error *restore_in(struct arrival *arrival, int directory_fd)
+{
+    struct open_chain *chain = &arrival->chain;
+    TRY(make_read_only(&arrival->image));
+    TRY(make_read_only(&chain->memory[chain->depth - 1]));
+    TRY(make_read_only(&chain->disk[chain->depth - 1]));
+
+    AUTO_CLOSE int top = -1;
+    TRY(store_create_nameless(directory_fd, &top));
+    struct hypervisor_backends backends = {arrival->image, top, -1};
+    for (; backends.drive_count < json_array_size(arrival->spec.drives); backends.drive_count++) {
+        backends.drives[backends.drive_count].fd = arrival->image;
+        backends.drives[backends.drive_count].read_only = true;
+    }
+    AUTO(hypervisor_release) struct hypervisor *hypervisor = NULL;
+    AUTO_FREE char *program = text_format("%s/" ASSET_HYPERVISOR, arrival->fleet->settings.assets);
+    TRY(program ? hypervisor_spawn(program, directory_fd, &hypervisor) : error_no_memory());
+    return hypervisor_restore(hypervisor, &backends, chain, (uint32_t)arrival->spec.vcpus);
+}
+
+/* Only a hypervisor can tell whether the state is sound and suits this host's CPU. No guest runs. */
+static struct error *rehearse(struct arrival *arrival)
+{
+    struct store *store = arrival->fleet->store;
+    struct layer_name name = layer_name_of(arrival->chain.id);
+    AUTO_CLOSE int directory_fd = -1;
+    struct error *error = store_open_directory(store->vms_fd, name.text, &directory_fd);
+    if (!error)
+        error = restore_in(arrival, directory_fd);
+    store_remove(store, "vms", name.text);
+    return error;
+}
+
+static struct error *give_names(struct arrival *arrival, const char *layer)
+{
+    struct store *store = arrival->fleet->store;
+    const struct open_chain *chain = &arrival->chain;
+    TRY(images_keep_file(store, arrival->spec.image_digest, arrival->image));
+    TRY(store_link(chain->memory[chain->depth - 1], store->layers_fd, layer_file_of(layer, LAYER_MEMORY).text));
+    TRY(store_link(chain->disk[chain->depth - 1], store->layers_fd, layer_file_of(layer, LAYER_DISK).text));
+    return store_sync_file(store->layers_fd, ".");
+}
+
+static struct error *record(struct arrival *arrival, const struct id *id, const char *layer)
+{
+    struct store *store = arrival->fleet->store;
+    AUTO_JSON json_t *base = NULL;
+    HOLD(&store->lock);
+    if (arrival->base)
+        TRY(error_wrap(snapshots_find(store, json_text_at(arrival->base, "id"), &base), "the base was deleted meanwhile"));
+    TRY(store_run(store, "INSERT INTO layers (id, parent, sealed, bytes, untidy) VALUES (?1, ?2, 1, ?3, 1)", "ssi", layer,
+                  json_text_at(base, "layer"), (int64_t)arrival->bytes));
+    TRY(give_names(arrival, layer));
+    return store_run(store,
+                     "INSERT INTO snapshots (id, name, parent, layer, image_digest, spec, labels, digest,"
+                     "  bytes, pause_us, durable, created_ms) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, 0, 1, ?10)",
+                     "sssssjjsii", id->text, arrival->name, json_text_at(base, "id"), layer, arrival->spec.image_digest,
+                     arrival->spec.record, json_object_get(arrival->manifest, "labels"),
+                     json_text_at(arrival->manifest, "digest"), (int64_t)arrival->bytes, unix_now_ms());
+}
+
+static struct error *settle(struct arrival *arrival, json_t **snapshot)
+{
+    struct store *store = arrival->fleet->store;
+    struct layer_name layer = layer_name_of(arrival->chain.id);
+    struct id id;
+    uint64_t unsealed_bytes;
+    TRY(id_new(ID_PREFIX_SNAPSHOT, &id));
+    struct error *error = record(arrival, &id, layer.text);
+    /* The base need not have been durable. */
+    if (!error)
+        error = layers_seal(store, layer.text, &arrival->spec, true, &unsealed_bytes);
+    if (!error)
+        error = store_sync(store);
+    if (error) {
+        error_free(snapshots_delete(store, id.text));
+        layers_release(store, layer.text);
+        images_release(store, arrival->spec.image_digest);
+        return error;
+    }
+    store_announce_chores(store);
+    return snapshots_find(store, id.text, snapshot);
+}
+
+struct error *snapshot_import(struct fleet *fleet, parcel_input *input, void *context, const char *name, json_t **snapshot)
+{
+    __attribute__((cleanup(arrival_close))) struct arrival arrival = {fleet, .name = name, .image = -1};
+    AUTO(parcel_reader_free) struct parcel_reader *reader = NULL;
+    TRY(parcel_reader_new(input, context, &arrival.manifest, &reader));
+    TRY(check_manifest(&arrival));
+    TRY(receive(&arrival, reader));
+    TRY(rehearse(&arrival));
+    return settle(&arrival, snapshot);
+}
