@@ -5,6 +5,7 @@
 
 #include "api/cli/table.h"
 #include "api/cli/verbs.h"
+#include "api/cli/worker.h"
 #include "base/text.h"
 
 static const struct flag export_flags[] = {
@@ -19,8 +20,10 @@ static struct error *download(const struct invocation *invocation, int fd)
     const char *snapshot = invocation->operands[0], *base = json_text_at(invocation->flags, "base");
     struct transfer transfer = {"GET", .download = client_write_to_fd, .context = &fd};
     if (base)
-        return client_transfer(invocation->client, &transfer, "/v1/snapshots/%s/archive?base=%s", snapshot, base);
-    return client_transfer(invocation->client, &transfer, "/v1/snapshots/%s/archive?image=%s", snapshot,
+        return client_transfer(invocation->client, &transfer, "/v1/snapshots/%s/archive?base=%s",
+                               snapshot, base);
+    return client_transfer(invocation->client, &transfer, "/v1/snapshots/%s/archive?image=%s",
+                           snapshot,
                            json_true_at(invocation->flags, "no-image") ? "false" : "true");
 }
 
@@ -45,7 +48,8 @@ static struct error *export_snapshot(struct invocation *invocation)
     if (path && !text_equal(path, "-"))
         return download_to_file(invocation, path);
     if (isatty(STDOUT_FILENO))
-        return error_input("usage", "an archive is not for a terminal: redirect it, or give -o FILE");
+        return error_input("usage",
+                           "an archive is not for a terminal: redirect it, or give -o FILE");
     return download(invocation, STDOUT_FILENO);
 }
 
@@ -53,8 +57,9 @@ const struct verb verb_snapshot_export = {
     .name = "export",
     .operands = "SNAPSHOT",
     .summary = "Write a snapshot as one zstd stream, for another host to import",
-    .examples = "cloche snapshot export -o clean.zst clean\n"
-                "cloche snapshot export --base clean step-2 | ssh node.example.com cloche snapshot import",
+    .examples =
+        "cloche snapshot export -o clean.zst clean\n"
+        "cloche snapshot export --base clean step-2 | ssh node.example.com cloche snapshot import",
     .flags = {export_flags, client_flags},
     .min_operands = 1,
     .max_operands = 1,
@@ -70,12 +75,14 @@ static struct error *import_snapshot(struct invocation *invocation)
 {
     const char *path = invocation->operand_count ? invocation->operands[0] : "-";
     const char *name = json_text_at(invocation->flags, "name");
-    AUTO_CLOSE int fd = text_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd =
+        text_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return error_host(errno, "open \"%s\"", path);
 
     AUTO_JSON json_t *snapshot = NULL;
-    struct transfer transfer = {"POST", .upload = upload_from_fd, .context = &fd, .answer = &snapshot};
+    struct transfer transfer = {"POST", .upload = upload_from_fd, .context = &fd,
+                                .answer = &snapshot};
     TRY(name ? client_transfer(invocation->client, &transfer, "/v1/snapshots?name=%s", name)
              : client_transfer(invocation->client, &transfer, "/v1/snapshots"));
     if (json_true_at(invocation->flags, "json"))

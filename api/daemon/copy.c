@@ -11,15 +11,10 @@
 
 DEFINE_AUTO(ext2_filsys, ext2fs_free)
 
-static bool is_zero(const uint8_t *data, size_t size)
-{
-    return data[0] == 0 && memcmp(data, data + 1, size - 1) == 0;
-}
-
 static struct error *write_unless_zero(int to, const uint8_t *data, size_t size, uint64_t offset)
 {
     for (size_t start = 0, end; start < size; start = end + HOLE_BYTES) {
-        for (end = start; end < size && !is_zero(data + end, MIN(HOLE_BYTES, size - end));)
+        for (end = start; end < size && !is_all_zeros(data + end, MIN(HOLE_BYTES, size - end));)
             end = MIN(end + HOLE_BYTES, size);
         TRY(write_all_at(to, data + start, end - start, offset + start));
     }

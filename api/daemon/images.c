@@ -85,21 +85,24 @@ struct error *images_find(struct store *store, const char *name, json_t **image)
     return *image ? NULL : not_found(name);
 }
 
+struct error *images_keep_file(struct store *store, const char *digest, int fd)
+{
+    if (fchmod(fd, 0400) < 0)
+        return error_host(errno, "finish the image");
+    TRY(store_link(fd, store->images_fd, file_name(digest).text));
+    return store_sync_file(store->images_fd, ".");
+}
+
 struct error *images_add(struct store *store, const char *name, const char *digest,
                          const json_t *config, bool built_in, int fd)
 {
-    char source[32];
-    snprintf(source, sizeof source, "/proc/self/fd/%d", fd);
-    if (fchmod(fd, 0400) < 0 || fsync(fd) < 0)
+    if (fsync(fd) < 0)
         return error_host(errno, "finish the image");
 
     HOLD(&store->lock);
     AUTO_JSON json_t *replaced = NULL;
     TRY(look_up(store, name, &replaced));
-    if (linkat(AT_FDCWD, source, store->images_fd, file_name(digest).text, AT_SYMLINK_FOLLOW) < 0 &&
-        errno != EEXIST)
-        return error_host(errno, "store the image");
-    struct error *error = store_sync_file(store->images_fd, ".");
+    struct error *error = images_keep_file(store, digest, fd);
     if (!error)
         error = store_run(store,
                           "REPLACE INTO images (name, digest, config, built_in, created_ms) "
@@ -165,9 +168,8 @@ struct error *images_prepare(struct store *store, const char *assets, const char
     TRY(is_current(store, name, digest, &current));
     if (current)
         return NULL;
-    AUTO_CLOSE int fd = openat(store->images_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return error_host(errno, "create a file for the image");
+    AUTO_CLOSE int fd = -1;
+    TRY(store_create_nameless(store->images_fd, &fd));
     TRY(error_wrap(copy_ext4(image.path, fd), "copy the image \"%s\" into the state directory",
                    name));
     AUTO_JSON json_t *config = json_object();

@@ -33,6 +33,9 @@ MUST_CHECK struct error *images_next(struct store *store, const char *assets, co
 
 MUST_CHECK struct error *images_delete(struct store *store, const char *assets, const char *name);
 
+/* Stores a synced file under its digest alone. Hold the store's lock until a row refers to that. */
+MUST_CHECK struct error *images_keep_file(struct store *store, const char *digest, int fd);
+
 MUST_CHECK struct error *images_open(struct store *store, const char *digest, int *fd);
 
 /* Removes the file unless something refers to it. */

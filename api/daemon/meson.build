@@ -5,6 +5,7 @@ daemon_needs = [
   dependency('ext2fs'),
   dependency('libarchive'),
   dependency('libmicrohttpd'),
+  dependency('libzstd'),
   dependency('sqlite3'),
 ]
 
