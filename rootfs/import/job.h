@@ -25,5 +25,5 @@ static inline uint64_t blocks_for(uint64_t bytes)
 
 static inline bool is_zero_block(const uint8_t *block)
 {
-    return block[0] == 0 && memcmp(block, block + 1, BLOCK_BYTES - 1) == 0;
+    return is_all_zeros(block, BLOCK_BYTES);
 }
