@@ -45,7 +45,7 @@ def test_the_verbs_take_a_vm_through_its_life(daemon):
     removal = daemon.cli("rm", "nothing", "task")
     assert (removal.returncode, removal.stdout) == (1, b"task\n")
     assert removal.stderr == b'cloche: no VM "nothing"\n'
-    assert daemon.files("layers") == []
+    assert (daemon.list(label="team"), daemon.list("snapshots")) == ([], [])
 
 
 def test_exec_passes_on_exact_bytes_and_the_exit_code(shared_vm):

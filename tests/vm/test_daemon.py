@@ -28,7 +28,7 @@ def test_the_socket_is_private_and_a_second_daemon_is_refused(start_daemon, tmp_
 
 def test_sigterm_destroys_the_vms_whatever_clients_are_doing(start_daemon):
     daemon = start_daemon()
-    vm = daemon.create()
+    vm = daemon.create(cold=True)
     attached = vm.upgrade(vm.start("cat") + "/attach")
     booting = daemon.send("POST", "/v1/vms", {"cmdline": "rdinit=/no root=/dev/vdz rootwait"})
     upload = vm.send("PUT", "/files?path=/a", headers={"Content-Length": "1000"})
@@ -44,7 +44,7 @@ def test_sigterm_destroys_the_vms_whatever_clients_are_doing(start_daemon):
 
 def test_after_a_kill_the_next_daemon_adopts_the_living_and_removes_the_rest(start_daemon):
     daemon = start_daemon()
-    running = daemon.create(name="running", labels={"a": "b"})
+    running = daemon.create(name="running", cold=True, labels={"a": "b"})
     snapshot = running.snapshot()["id"]
     paused, dead = daemon.create(snapshot=snapshot), daemon.create(snapshot=snapshot)
     described = [running.describe(), paused.pause()]
@@ -108,7 +108,6 @@ def test_neither_daemon_nor_agent_wakes_while_idle(start_daemon):
     vm.start("sleep 1000")
     count = "cat /proc/1/task/*/status | grep ctxt"
     process = vm.start(f'sleep 1; a=$({count}); sleep 3; b=$({count}); test "$a" = "$b"')
-    wait_for(lambda: daemon.status("Threads") <= 4, "the connections' threads to end")
     time.sleep(1)
     before = switches(daemon.process.pid)
     time.sleep(6)
@@ -118,22 +117,22 @@ def test_neither_daemon_nor_agent_wakes_while_idle(start_daemon):
 
 def test_a_hundred_cycles_leave_no_process_descriptor_or_file(start_daemon):
     daemon = start_daemon()
-    descriptors = Path(f"/proc/{daemon.process.pid}/fd")
 
     def holdings():
-        return len(list(descriptors.iterdir())), daemon.children(), daemon.files()
+        """None while the daemon still has a client."""
+        descriptors = os.scandir(f"/proc/{daemon.process.pid}/fd")
+        with descriptors, contextlib.suppress(FileNotFoundError):
+            targets = sorted(os.readlink(entry) for entry in descriptors)
+            if len({target for target in targets if target.startswith("socket:")}) == 1:
+                return targets, daemon.status("Threads"), daemon.children(), daemon.files()
+        return None
 
-    with daemon.create(memory_mib=64) as vm:
-        snapshot = vm.snapshot()["id"]
-    wait_for(lambda: daemon.status("Threads") == 2, "the connections' threads to end")
-    time.sleep(0.5)
-    before, pids = holdings(), []
+    # The first VM of a kind leaves its image and its boot snapshot.
+    daemon.create(memory_mib=64).destroy()
+    before, pids = wait_for(holdings, "the last connection to close"), []
     for cycle in range(100):
-        fields = {"memory_mib": 64} if cycle % 10 == 0 else {"snapshot": snapshot}
-        with daemon.create(**fields) as vm:
+        with daemon.create(memory_mib=64, cold=cycle % 10 == 0) as vm:
             assert vm.run(f"echo {cycle}") == f"{cycle}\n"
             pids.append(vm.pid)
     assert not any(map(process_exists, pids))
-    wait_for(lambda: holdings() <= before, "the last connection to close")
-    assert holdings()[1:] == before[1:]
-    wait_for(lambda: daemon.status("Threads") == 2, "the last thread to end")
+    assert wait_for(holdings, "the last connection to close") == before

@@ -7,11 +7,12 @@ import time
 
 import pytest
 
-from tests.vm.cloche import BUILD
+from tests.vm.cloche import BUILD, wait_for
 
 
-def test_snapshots_form_a_tree_and_any_of_them_can_be_deleted(daemon):
-    vm = daemon.create(env={"KEPT": "1", "CHANGED": "old"}, labels={"a": "b"})
+def test_snapshots_form_a_tree_and_any_of_them_can_be_deleted(start_daemon):
+    daemon = start_daemon()
+    vm = daemon.create(cold=True, env={"KEPT": "1", "CHANGED": "old"}, labels={"a": "b"})
     snapshots = []
     for step in "123":
         vm.run(f"echo {step} >> /steps; echo {step} >> /dev/shm/steps")
@@ -32,7 +33,7 @@ def test_snapshots_form_a_tree_and_any_of_them_can_be_deleted(daemon):
     daemon.request("GET", "/v1/snapshots/step-1").expect_error(404, "snapshot_not_found")
     assert branch.run("hostname; echo $KEPT $CHANGED") == "branch\n1 new\n"
     twig = branch.snapshot(durable=False)
-    assert (twig["parent"], twig["durable"]) == (ids[1], False)
+    assert (twig["parent"], twig["durable"]) == (None, False)
 
     show = "cat /steps /dev/shm/steps | xargs"
     assert daemon.create(snapshot="step-3").run(show) == "1 2 3 1 2 3\n"
@@ -41,7 +42,7 @@ def test_snapshots_form_a_tree_and_any_of_them_can_be_deleted(daemon):
     assert '"vcpus" is 1' in refusal.expect_error(400, "invalid_field")
 
     daemon.clear()
-    assert daemon.files() == []
+    wait_for(lambda: daemon.files() == [], "the layers to go")
 
 
 def test_a_copy_of_a_paused_vm_runs_with_an_identity_of_its_own(daemon, vm):
@@ -71,7 +72,9 @@ def test_only_read_only_drives_go_with_a_snapshot_and_only_unchanged(daemon, tmp
     daemon.request("POST", "/v1/vms", {"snapshot": snapshot}).expect_error(409, "drive_changed")
 
 
-def test_a_truncated_foreign_or_missing_layer_is_refused(daemon, vm):
+def test_a_truncated_foreign_or_missing_layer_is_refused(start_daemon):
+    daemon = start_daemon()
+    vm = daemon.create(cold=True)
     snapshot = vm.snapshot()["id"]
     (memory,) = (daemon.state / "layers").glob("*.memory")
     vm.run("true")
@@ -128,7 +131,7 @@ def small_disk(tmp_path):
 
 def test_a_snapshot_onto_a_full_disk_is_a_507_and_loses_nothing(small_disk, start_daemon):
     daemon = start_daemon(directory=small_disk)
-    vm = daemon.create()
+    vm = daemon.create(cold=True)
     vm.run("echo dirty > /dev/shm/page")
     before = daemon.files()
     with (small_disk / "filler").open("wb") as filler:
