@@ -38,7 +38,9 @@ static struct error *start_own_daemon(struct invocation *invocation, int signal_
 
     /* Only here may a signal cut a create short: a shared daemon would be left with the VM. */
     client_set_interrupt(invocation->client, signal_fd);
-    return NULL;
+
+    /* No second VM will come that a boot snapshot could serve. */
+    return json_put(invocation->flags, "cold", json_true());
 }
 
 static struct error *run_in_new_vm(struct invocation *invocation, json_t *command, int signal_fd)
