@@ -264,8 +264,10 @@ struct error *client_list(struct client *client, const char *name, const json_t 
 {
     AUTO_JSON json_t *all = json_array(), *page = NULL;
     for (const char *after = ""; after; after = json_text_at(page, "next")) {
-        AUTO_JSON json_t *previous = TAKE(page);
-        TRY(get_page(client, name, labels, after, &page));
+        json_t *next_page = NULL;
+        TRY(get_page(client, name, labels, after, &next_page));
+        json_decref(page);
+        page = next_page;
         if (json_array_extend(all, json_object_get(page, name)) < 0)
             return error_host(0, "the daemon's answer has no \"%s\"", name);
     }

@@ -97,7 +97,7 @@ static struct error *parse_number(const struct flag *flag, const char *text, jso
     if (!scale || !text_to_number(digits, 10, &number) || number > INT64_MAX / 1024)
         return error_input("usage", "--%s needs a number%s, not \"%s\"", flag->name,
                            flag->type == FLAG_MIB ? " such as 512m or 2g" : "", text);
-    *value = json_integer((json_int_t)(number * scale));
+    *value = json_integer((json_int_t)number * (json_int_t)scale);
     return NULL;
 }
 
@@ -208,6 +208,7 @@ static int run_leaf(const struct verb *verb, const char *title, int argc, char *
     return verb->failure_code ? verb->failure_code : misused ? 2 : 1;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than the tables of verbs. */
 int verb_main(const struct verb *verb, const char *title, int argc, char **argv)
 {
     if (verb->main)

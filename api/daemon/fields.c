@@ -136,6 +136,7 @@ static struct error *check_map(const struct field *field, json_t *map, const cha
     return check_size(path, size, field->max, "bytes");
 }
 
+/* NOLINTBEGIN(misc-no-recursion): no deeper than the tables, whatever the request holds. */
 static struct error *check_members(const struct field *field, json_t *object, const char *path)
 {
     char prefix[PATH_BYTES + 1];
@@ -211,6 +212,7 @@ static struct error *check_object(const struct field *table, json_t *object, con
     }
     return NULL;
 }
+/* NOLINTEND(misc-no-recursion) */
 
 struct error *fields_check(const struct field *table, json_t *object)
 {

@@ -18,6 +18,7 @@ enum field_type {
 };
 
 /* A table ends with an entry that has no name. NULL is the empty table. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that tables read best. */
 struct field {
     const char *name;
     enum field_type type;

@@ -15,6 +15,7 @@ static const char *const type_names[] = {
     [FIELD_TEXT_OR_INTEGER] = "integer string",
 };
 
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than the tables. */
 static json_t *describe_fields(const struct field *table)
 {
     json_t *fields = json_object();
