@@ -25,7 +25,7 @@ MIB = 1 << 20
 def test_a_late_restore_has_the_hosts_time_and_goes_on_with_its_own_uptime(daemon):
     # With this, the guest complains of a processor that stands still for three seconds.
     vm = with_probe(daemon.create(cmdline="rcupdate.rcu_cpu_stall_timeout=3"))
-    vm.run("probe work vector")
+    vm.run("probe work vector; dmesg -c")
     uptime = float(vm.run("cat /proc/uptime").split()[0])
     start = time.time()
     snapshot = vm.snapshot()
@@ -41,7 +41,7 @@ def test_a_late_restore_has_the_hosts_time_and_goes_on_with_its_own_uptime(daemo
     assert 0 < later_uptime - uptime < saving_took + time.time() - start + 1
     vm.resume()
     for guest in vm, copy:
-        assert not re.search("lockup|stall|unstable", guest.run("probe progress; dmesg | tail -n +20 | grep -v command"))
+        assert not re.search("lockup|stall|unstable", guest.run("probe progress; dmesg"))
 
 
 def test_timers_fire_on_every_vcpu_after_each_of_200_restores(daemon):
