@@ -21,6 +21,7 @@ vmm = declare_dependency(
   link_with: static_library('vmm',
     arch_sources[host_machine.cpu_family()],
     'board.c',
+    'dirty_log.c',
     'memory_chain.c',
     'memory_writer.c',
     'received_files.c',

@@ -88,7 +88,7 @@ static struct error *rewind_to(struct vm *vm, struct head *head, const struct he
                                const struct memory_chain *expected)
 {
     struct guest_memory *memory = vm_memory(vm);
-    TRY(vm_collect_dirty(vm, guest_memory_changes(memory)->written));
+    TRY(dirty_log_collect_episode(vm_dirty_log(vm), guest_memory_changes(memory)->written));
     TRY(memory_chain_rewind(&target->memory, &head->memory, memory, &head->remappings));
     if (expected) {
         TRY(memory_chain_check(expected, memory));
@@ -127,7 +127,7 @@ struct error *snapshot_reset(struct vm *vm, const struct vm_config *config, stru
         TRY(open_head(layers, &shape, &opened));
     else if (!head->state.data)
         return error_host(EPROTO, "reset a machine that has no snapshot");
-    if ( shape.memory_bytes != config->memory_bytes ||
+    if (shape.memory_bytes != config->memory_bytes ||
         shape.backends.disk_bytes != config->backends.disk_bytes)
         return state_incompatible("it is of a machine of another size");
 

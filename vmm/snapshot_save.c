@@ -41,7 +41,7 @@ static struct error *copy_round(const struct saving *saving, const struct page_c
 {
     const struct guest_memory *memory = vm_memory(saving->vm);
     move_changes(saving->vm, round, guest_memory_changes(memory));
-    TRY(vm_collect_dirty(saving->vm, round->written));
+    TRY(dirty_log_collect(vm_dirty_log(saving->vm), round->written));
     return memory_writer_add(saving->writer, memory, round);
 }
 
@@ -84,7 +84,7 @@ static struct error *save_paused(struct saving *saving)
     /* After the state, since KVM may write to guest memory as it hands that out. */
     const struct guest_memory *memory = vm_memory(vm);
     const struct page_changes *changes = guest_memory_changes(memory);
-    TRY(vm_collect_dirty(vm, changes->written));
+    TRY(dirty_log_collect(vm_dirty_log(vm), changes->written));
     TRY(memory_writer_add(saving->writer, memory, changes));
 
     const struct layer_index *index = &saving->writer->index;

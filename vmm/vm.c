@@ -13,7 +13,7 @@ struct vm {
     struct vcpu *vcpus[MACHINE_VCPUS_MAX];
     struct vcpu_handlers handlers;
     bool paused;
-    uint64_t *dirty_log; /* room for that of the largest region */
+    struct dirty_log *dirty_log;
 
     void (*stopped)(void *context);
     void *context;
@@ -67,32 +67,12 @@ struct error *vm_check_alive(struct vm *vm)
                                        : NULL;
 }
 
-static size_t dirty_log_words(const struct guest_memory *memory, uint64_t size)
-{
-    return howmany(size / guest_memory_page_size(memory), 64);
-}
-
 static struct error *add_memory(struct vm *vm, uint64_t size)
 {
     struct guest_region regions[GUEST_REGIONS_MAX];
     size_t count = arch_memory_regions(size, regions);
     TRY(guest_memory_new(regions, count, &vm->parts.memory));
-    vm->dirty_log = calloc(dirty_log_words(vm->parts.memory, size), sizeof *vm->dirty_log);
-    if (!vm->dirty_log)
-        return error_no_memory();
-
-    uint8_t *host = guest_memory_base(vm->parts.memory);
-    for (uint32_t i = 0; i < count; host += regions[i++].size) {
-        struct kvm_userspace_memory_region slot = {
-            .slot = i,
-            .flags = KVM_MEM_LOG_DIRTY_PAGES,
-            .guest_phys_addr = regions[i].address.value,
-            .memory_size = regions[i].size,
-            .userspace_addr = (uintptr_t)host,
-        };
-        TRY(KVM_CALL(vm->parts.vm_fd, KVM_SET_USER_MEMORY_REGION, &slot));
-    }
-    return NULL;
+    return dirty_log_new(vm->parts.vm_fd, vm->parts.memory, &vm->dirty_log);
 }
 
 static bool is_possible(const struct vm_config *config)
@@ -189,19 +169,9 @@ struct error *vm_load_state(struct vm *vm, const struct state_reader *reader)
     return board_new_generation(vm->board);
 }
 
-struct error *vm_collect_dirty(struct vm *vm, struct bitmap *dirty)
+struct dirty_log *vm_dirty_log(const struct vm *vm)
 {
-    const struct guest_memory *memory = vm->parts.memory;
-    const struct guest_region *regions;
-    size_t count = guest_memory_regions(memory, &regions);
-    uint64_t offset = 0;
-    for (uint32_t i = 0; i < count; offset += regions[i++].size) {
-        struct kvm_dirty_log log = {.slot = i, .dirty_bitmap = vm->dirty_log};
-        TRY(KVM_CALL(vm->parts.vm_fd, KVM_GET_DIRTY_LOG, &log));
-        bitmap_merge(dirty, offset / guest_memory_page_size(memory), vm->dirty_log,
-                     dirty_log_words(memory, regions[i].size));
-    }
-    return NULL;
+    return vm->dirty_log;
 }
 
 struct guest_memory *vm_memory(const struct vm *vm)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "vmm/board.h"
+#include "vmm/dirty_log.h"
 
 struct vm_config {
     int kvm_fd; /* borrowed */
@@ -43,8 +44,6 @@ MUST_CHECK struct error *vm_check_alive(struct vm *vm);
 MUST_CHECK struct error *vm_save_state(struct vm *vm, struct state_writer *writer);
 MUST_CHECK struct error *vm_load_state(struct vm *vm, const struct state_reader *reader);
 
-/* Adds the pages that vCPUs have written since the last call to `dirty`. */
-MUST_CHECK struct error *vm_collect_dirty(struct vm *vm, struct bitmap *dirty);
-
+struct dirty_log *vm_dirty_log(const struct vm *vm);
 struct guest_memory *vm_memory(const struct vm *vm);
 struct board *vm_board(const struct vm *vm);

@@ -62,6 +62,18 @@ def test_a_reset_reaches_any_snapshot_of_the_tree_in_the_same_process(daemon):
     assert vm.run("cat /disk") == "left\n"
 
 
+def test_pages_that_every_episode_writes_are_reset_and_saved_like_any_other(daemon):
+    vm = with_probe(daemon.create(memory_mib=64))
+    vm.run("probe stamp /dev/shm/file 0 16 1")
+    vm.snapshot()
+    for tag in range(2, 8):
+        assert vm.run(f"probe stamps /dev/shm/file; probe stamp /dev/shm/file 4 8 {tag}") == "1*16\n"
+        reset(vm, check=tag > 5)
+    vm.run("probe stamp /dev/shm/file 4 8 9")
+    copy = daemon.create(snapshot=vm.snapshot()["id"])
+    assert copy.run("probe stamps /dev/shm/file") == "1*4 9*8 1*4\n"
+
+
 def test_a_reset_ends_the_calls_in_flight_and_keeps_the_snapshots_own_command(vm):
     with ThreadPoolExecutor() as pool:
         call = start_waiting_call(pool, vm)

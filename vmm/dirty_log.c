@@ -1,0 +1,113 @@
+#include "vmm/dirty_log.h"
+
+#include "vmm/kvm.h"
+
+#define WORD_BITS 64
+
+/* Bounds what the next snapshot may store needlessly. */
+#define HOT_PAGES_MAX 512
+
+/* A page that stays writable looks hot for ever, so now and then all have to prove it again. */
+#define EPISODES_BETWEEN_TRIALS 64
+
+struct dirty_log {
+    int vm_fd;
+    const struct guest_memory *memory;
+    size_t word_count;
+    unsigned episodes;
+    uint64_t *latest,
+        *previous; /* a bit for each page: of this collection, and of the last episode */
+    uint64_t words[];
+};
+
+static struct error *add_slots(int vm_fd, const struct guest_memory *memory)
+{
+    const struct guest_region *regions;
+    size_t count = guest_memory_regions(memory, &regions);
+    uint8_t *host = guest_memory_base(memory);
+    for (uint32_t i = 0; i < count; host += regions[i++].size) {
+        struct kvm_userspace_memory_region slot = {
+            .slot = i,
+            .flags = KVM_MEM_LOG_DIRTY_PAGES,
+            .guest_phys_addr = regions[i].address.value,
+            .memory_size = regions[i].size,
+            .userspace_addr = (uintptr_t)host,
+        };
+        TRY(KVM_CALL(vm_fd, KVM_SET_USER_MEMORY_REGION, &slot));
+    }
+    return NULL;
+}
+
+struct error *dirty_log_new(int vm_fd, const struct guest_memory *memory, struct dirty_log **log)
+{
+    struct kvm_enable_cap manual = {.cap = KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2,
+                                    .args = {KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE}};
+    TRY(KVM_CALL(vm_fd, KVM_ENABLE_CAP, &manual));
+    TRY(add_slots(vm_fd, memory));
+
+    size_t word_count =
+        howmany(guest_memory_size(memory) / guest_memory_page_size(memory), WORD_BITS);
+    struct dirty_log *new = calloc(1, sizeof *new + 2 * word_count * sizeof new->words[0]);
+    if (!new)
+        return error_no_memory();
+    *new = (struct dirty_log){vm_fd, memory, word_count, 0, new->words, new->words + word_count};
+    *log = new;
+    return NULL;
+}
+
+/* Reads the log into `latest`, or with `protect` takes the pages of `latest` out of it. */
+static struct error *exchange(struct dirty_log *log, bool protect)
+{
+    const struct guest_region *regions;
+    size_t count = guest_memory_regions(log->memory, &regions);
+    uint64_t *words = log->latest;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t pages = (uint32_t)(regions[i].size / guest_memory_page_size(log->memory));
+        struct kvm_dirty_log read = {.slot = i, .dirty_bitmap = words};
+        struct kvm_clear_dirty_log clear = {.slot = i, .num_pages = pages, .dirty_bitmap = words};
+        TRY(protect ? KVM_CALL(log->vm_fd, KVM_CLEAR_DIRTY_LOG, &clear)
+                    : KVM_CALL(log->vm_fd, KVM_GET_DIRTY_LOG, &read));
+        words += pages / WORD_BITS;
+    }
+    return NULL;
+}
+
+static struct error *read_into(struct dirty_log *log, struct bitmap *pages)
+{
+    TRY(exchange(log, false));
+    bitmap_merge(pages, 0, log->latest, log->word_count);
+    return NULL;
+}
+
+struct error *dirty_log_collect(struct dirty_log *log, struct bitmap *pages)
+{
+    log->episodes = 0;
+    TRY(read_into(log, pages));
+    return exchange(log, true);
+}
+
+static size_t count_hot_pages(const struct dirty_log *log)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < log->word_count; i++) {
+        if (log->latest[i])
+            count += (size_t)__builtin_popcountll(log->latest[i] & log->previous[i]);
+    }
+    return count;
+}
+
+struct error *dirty_log_collect_episode(struct dirty_log *log, struct bitmap *pages)
+{
+    TRY(read_into(log, pages));
+    bool spare =
+        log->episodes++ % EPISODES_BETWEEN_TRIALS != 0 && count_hot_pages(log) <= HOT_PAGES_MAX;
+    for (size_t i = 0; i < log->word_count; i++) {
+        uint64_t written = log->latest[i];
+        if (spare)
+            log->latest[i] &= ~log->previous[i];
+        /* Words that stay zero are never stored to, so most of `previous` takes no memory. */
+        if (log->previous[i] != written)
+            log->previous[i] = written;
+    }
+    return exchange(log, true);
+}
