@@ -5,14 +5,24 @@
 
 #define BUFFER_BYTES MIB
 
+/* The last layer, with the first of its ancestors that is not among the others as its parent. */
+static struct error *describe_whole(const int *fds, size_t depth, struct layer_info *whole)
+{
+    for (size_t i = depth; i-- > 0;) {
+        AUTO(layer_free) struct layer *layer = NULL;
+        TRY(layer_read(fds[i], &layer));
+        if (i == depth - 1)
+            *whole = layer->info;
+        else if (layer_id_equal(&layer->info.id, &whole->parent))
+            whole->parent = layer->info.parent;
+    }
+    return NULL;
+}
+
 static struct error *map_layers(const int *fds, size_t depth, struct layer_info *whole,
                                 struct layer_map *map)
 {
-    AUTO(layer_free) struct layer *first = NULL, *last = NULL;
-    TRY(layer_read(fds[0], &first));
-    TRY(layer_read(fds[depth - 1], &last));
-    *whole = last->info;
-    whole->parent = first->info.parent;
+    TRY(describe_whole(fds, depth, whole));
     TRY(layer_map_load(fds, depth, whole, map));
 
     /* Layers from hosts with different page sizes have different units. */
@@ -25,7 +35,7 @@ static struct error *map_layers(const int *fds, size_t depth, struct layer_info 
 
 struct error *layer_merged_data_bytes(const int *fds, size_t depth, uint64_t *bytes)
 {
-    struct layer_info whole;
+    struct layer_info whole = {0};
     AUTO_LAYER_MAP struct layer_map map = {0};
     TRY(map_layers(fds, depth, &whole, &map));
     *bytes = 0;
@@ -88,7 +98,7 @@ struct error *layer_merge(const int *fds, size_t depth, int out, uint64_t *store
 {
     for (size_t i = 0; i < depth; i++)
         TRY(layer_verify(fds[i]));
-    struct layer_info whole;
+    struct layer_info whole = {0};
     AUTO_LAYER_MAP struct layer_map map = {0};
     TRY(map_layers(fds, depth, &whole, &map));
 

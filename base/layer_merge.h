@@ -5,7 +5,7 @@
 
 /*
  * Writes to the empty file `out` a sealed layer that can stand for the sealed layers `fds`, a
- * parent and its descendants in order: it has the first one's parent, and the last one's id and
+ * parent and its descendants in order: it has the parent of their line, and the last one's id and
  * state. Its data is packed, so the same layers always give the same bytes. They are verified
  * first, lest damage get a new checksum. Does not sync.
  */

@@ -22,6 +22,7 @@ struct server {
     struct vm_config config;
     struct vm *vm; /* once booted or restored */
     struct head head;
+    bool has_run;
 };
 
 static void write_console(void *context, uint8_t byte)
@@ -132,7 +133,7 @@ static struct error *restore(struct server *server, const struct control_request
     TRY(received_layers(server, request, 1, &layers));
     configure(server, request);
     struct vm *vm;
- server->config.vcpus = request->layers.vcpus;
+    server->config.vcpus = request->layers.vcpus;
     TRY(snapshot_restore(&server->config, &layers, &server->head, &vm));
     server->vm = vm;
     return NULL;
@@ -209,6 +210,7 @@ static struct error *handle(struct server *server, struct control_request *reque
     case CONTROL_PAUSE:
         return vm_pause(server->vm);
     case CONTROL_RESUME:
+        server->has_run = true;
         vm_resume(server->vm);
         return NULL;
     case CONTROL_SAVE:
@@ -319,7 +321,7 @@ struct error *server_run(int listener)
         struct error *error = sources[REQUEST].revents ? serve_request(&server) : NULL;
         if (error || sources[DAEMON].revents)
             drop_daemon(&server, error);
-        if (error && !server.vm)
+        if (error && !server.has_run)
             return NULL;
         if (sources[DAEMON].revents &&
             (server.requests = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) < 0)

@@ -3,5 +3,5 @@
 
 #include "base/error.h"
 
-/* Serves daemons until one that has not yet started a machine goes away. */
+/* Serves daemons until one goes away before the guest has ever run. */
 MUST_CHECK struct error *server_run(int listener);

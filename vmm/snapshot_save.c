@@ -36,12 +36,16 @@ static void move_changes(struct vm *vm, const struct page_changes *to,
     log_error(loop_call(board_loop(vm_board(vm)), move_on_loop, &(struct move){to, from}));
 }
 
-/* Takes the marks before it copies, so a page that changes meanwhile is marked again. */
+/*
+ * Takes the marks before it copies, so a page that changes meanwhile is marked again. KVM's come
+ * first: a page that is released and then written must not show its release in a later round than
+ * its write, where it would pass for zeros.
+ */
 static struct error *copy_round(const struct saving *saving, const struct page_changes *round)
 {
     const struct guest_memory *memory = vm_memory(saving->vm);
-    move_changes(saving->vm, round, guest_memory_changes(memory));
     TRY(dirty_log_collect(vm_dirty_log(saving->vm), round->written));
+    move_changes(saving->vm, round, guest_memory_changes(memory));
     return memory_writer_add(saving->writer, memory, round);
 }
 

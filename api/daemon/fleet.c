@@ -165,6 +165,7 @@ struct error *fleet_recover(struct fleet *fleet)
     TRY(store_run(
         fleet->store,
         "UPDATE vms SET head = next_head, origin = next_head, snapshot = NULL, next_head = NULL,"
+        "  ancestor = coalesce((SELECT id FROM snapshots WHERE layer = next_head), ancestor),"
         "  suspended = 1 WHERE next_head IS NOT NULL",
         ""));
     TRY(store_rows(fleet->store, &rows, "SELECT * FROM vms ORDER BY id", ""));
@@ -176,9 +177,12 @@ struct error *fleet_recover(struct fleet *fleet)
         pthread_mutex_lock(&fleet->lock);
         fleet_insert(fleet, vm);
         pthread_mutex_unlock(&fleet->lock);
-        struct error *error = adopt(vm, row);
+        struct error *error = error_wrap(adopt(vm, row), "take on the VM \"%s\"", vm_title(vm));
+        /* What the host lacks now it may have at the next start, and the VM can wait for that. */
+        if (error && error->kind == ERROR_HOST && json_integer_at(row, "ready", 0))
+            return error;
         if (error) {
-            log_error(error_wrap(error, "removing the VM \"%s\"", vm_title(vm)));
+            log_error(error);
             fleet_destroy(vm);
         }
     }

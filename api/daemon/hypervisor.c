@@ -22,6 +22,10 @@
 #define DEADLINE_S 60
 #define DISK_DEADLINE_S 3600
 
+/* The process may be finishing a save for the daemon before, and this one cannot start meanwhile.
+ */
+#define HELLO_DEADLINE_S 600
+
 struct hypervisor {
     atomic_uint references;
     pid_t pid;
@@ -109,6 +113,13 @@ static struct error *await_reply(int requests, int deadline_s, struct control_re
     return NULL;
 }
 
+static int deadline_of(enum control_type type)
+{
+    if (type == CONTROL_HELLO)
+        return HELLO_DEADLINE_S;
+    return type == CONTROL_RESUME || type == CONTROL_CONNECT ? DEADLINE_S : DISK_DEADLINE_S;
+}
+
 /* Ends an exchange. `reply` and `fds` are for a caller that wants them. */
 static struct error *finish(struct exchange *exchange, enum control_type type,
                             struct control_reply *reply, struct message_fds *fds)
@@ -117,13 +128,11 @@ static struct error *finish(struct exchange *exchange, enum control_type type,
     struct control_reply unwanted;
     if (!reply)
         reply = &unwanted;
-    bool quick = type == CONTROL_HELLO || type == CONTROL_RESUME || type == CONTROL_CONNECT;
 
     send_request(exchange, type);
     AUTO(error_free) struct error *broken = exchange->error;
     if (!broken)
-        broken =
-            await_reply(hypervisor->requests, quick ? DEADLINE_S : DISK_DEADLINE_S, reply, fds);
+        broken = await_reply(hypervisor->requests, deadline_of(type), reply, fds);
     if (broken)
         hypervisor_kill(hypervisor);
     pthread_mutex_unlock(&hypervisor->lock);
@@ -345,7 +354,8 @@ static void attach_layers(struct exchange *exchange, const struct open_chain *ch
 }
 
 struct error *hypervisor_restore(struct hypervisor *hypervisor,
-                                 const struct hypervisor_backends *backends, const struct open_chain *chain, uint32_t vcpus)
+                                 const struct hypervisor_backends *backends,
+                                 const struct open_chain *chain, uint32_t vcpus)
 {
     AUTO_CLOSE int kvm = -1;
     TRY(open_kvm(&kvm));
@@ -355,7 +365,7 @@ struct error *hypervisor_restore(struct hypervisor *hypervisor,
     attach_backends(&exchange, kvm, backends);
     attach_layers(&exchange, chain);
     exchange.request.layers.vcpus = vcpus;
-return finish(&exchange, CONTROL_RESTORE, NULL, NULL);
+    return finish(&exchange, CONTROL_RESTORE, NULL, NULL);
 }
 
 struct error *hypervisor_reset(struct hypervisor *hypervisor, const struct open_chain *chain,
@@ -391,9 +401,9 @@ struct error *hypervisor_save(struct hypervisor *hypervisor, const struct hyperv
 {
     /* The machine reads the layer back whenever it is reset. */
     AUTO_CLOSE int memory_read_only = -1;
- TRY(file_reopen_read_only(save->memory, &memory_read_only));
+    TRY(file_reopen_read_only(save->memory, &memory_read_only));
 
-struct exchange exchange;
+    struct exchange exchange;
     begin(&exchange, hypervisor);
     attach(&exchange, ROLE_NEW_MEMORY_LAYER, save->memory);
     attach(&exchange, ROLE_MEMORY_LAYER, memory_read_only);

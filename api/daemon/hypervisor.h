@@ -18,8 +18,9 @@
 struct hypervisor;
 
 /*
- * Starts `program` with a socket that listens as "control" in the directory `directory_fd`. The
- * process outlives this one, and waits there for the next daemon to adopt it.
+ * Starts `program` with a socket that listens as "control" in the directory `directory_fd`. Once
+ * its guest has run, the process outlives this one, and waits there for the next daemon to adopt
+ * it.
  */
 MUST_CHECK struct error *hypervisor_spawn(const char *program, int directory_fd,
                                           struct hypervisor **hypervisor);
@@ -79,7 +80,8 @@ struct open_chain {
 };
 
 MUST_CHECK struct error *hypervisor_restore(struct hypervisor *hypervisor,
-                                            const struct hypervisor_backends *backends, const struct open_chain *chain, uint32_t vcpus);
+                                            const struct hypervisor_backends *backends,
+                                            const struct open_chain *chain, uint32_t vcpus);
 
 /* Idempotent. A machine that has stopped answers with the input error "vm_not_running". */
 MUST_CHECK struct error *hypervisor_pause(struct hypervisor *hypervisor);

@@ -50,10 +50,11 @@ static struct error *revive(struct vm *vm)
     TRY(admit(vm));
     struct error *error = launch_restore(vm);
     if (!error)
-        error = record_suspended(vm, false);
+        error = set_paused(vm, false);
     if (!error)
-        return set_paused(vm, false);
-    lifecycle_park(vm);
+        error = record_suspended(vm, false);
+    if (error)
+        lifecycle_park(vm);
     return error_wrap(error, "resume \"%s\"", vm_title(vm));
 }
 

@@ -131,7 +131,9 @@ static struct error *go_to(struct vm *vm, const struct target *target, bool chec
         return replace_process(vm, target);
 
     AUTO(error_free) struct error *error = rewind_process(vm, target, check);
-    if (error && (text_equal(error->code, "vm_died") || text_equal(error->code, "vm_not_running")))
+    /* A new process can also be another CPU, which one that has run cannot. */
+    if (error && (text_equal(error->code, "vm_died") || text_equal(error->code, "vm_not_running") ||
+                  text_equal(error->code, "snapshot_incompatible")))
         return replace_process(vm, target);
     TRY(TAKE(error));
 

@@ -61,6 +61,9 @@ struct error *snapshots_delete(struct store *store, const char *key)
 {
     AUTO_JSON json_t *snapshot = NULL;
     TRY(remove_row(store, key, &snapshot));
+    /* A crash of the host must not bring back the row without its files. */
+    if (json_integer_at(snapshot, "durable", 0))
+        TRY(store_sync(store));
     layers_release(store, json_text_at(snapshot, "layer"));
     images_release(store, json_text_at(snapshot, "image_digest"));
     return NULL;

@@ -12,6 +12,9 @@ enum {
     QUEUE_COUNT
 };
 
+/* As Linux reports. Each release may split a mapping, and a process has only so many. */
+#define RELEASE_BYTES_MIN (2 * MIB)
+
 static const struct virtio_balloon_config config = {.num_pages = 0};
 
 static struct error *serve_queue(struct virtqueue *queue, bool reporting)
@@ -20,9 +23,11 @@ static struct error *serve_queue(struct virtqueue *queue, bool reporting)
         struct iovec parts[VIRTQUEUE_SIZE_MAX];
         struct chain chain;
         TRY(virtqueue_pop(queue, parts, &chain));
-        /* A report is a hint, so memory that cannot be released simply stays as it is. */
-        for (size_t i = 0; reporting && i < chain.writable.count; i++)
-            log_error_limited(guest_memory_release(queue->memory, chain.writable.parts[i]));
+        for (size_t i = 0; reporting && i < chain.writable.count; i++) {
+            /* A report is a hint, so memory that is not released simply stays as it is. */
+            if (chain.writable.parts[i].iov_len >= RELEASE_BYTES_MIN)
+                log_error_limited(guest_memory_release(queue->memory, chain.writable.parts[i]));
+        }
         /* Without its buffers: they were released, not written. */
         virtqueue_complete(queue, &(struct chain){.head = chain.head}, 0);
     }

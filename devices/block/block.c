@@ -11,6 +11,9 @@
 #define DISCARD_SECTORS_MAX (GIB / SECTOR_BYTES)
 #define PREFERRED_BLOCK_SHIFT 3 /* eight sectors: a page of the host's cache */
 
+/* Zeros and cached data are copied within a turn of the loop, which other devices share. */
+#define BYTES_IN_FLIGHT_MAX (64 * MIB)
+
 struct request {
     struct block *block;
     struct loop_operation operation;
@@ -29,7 +32,7 @@ struct block {
     int raw_slot;
     struct virtio_blk_config config;
     char serial[VIRTIO_BLK_ID_BYTES];
-    size_t in_flight;
+    size_t bytes_in_flight; /* each request has at least its header */
     SLIST_HEAD(, request) idle_requests;
 };
 
@@ -43,6 +46,11 @@ static bool is_read_only(const struct block *block)
     return block->device.offered_features & VIRTIO_FEATURE(VIRTIO_BLK_F_RO);
 }
 
+static size_t size_of(const struct request *request)
+{
+    return request->chain.readable.size + request->chain.writable.size;
+}
+
 /* The status is the last writable byte, which was checked to be there. */
 static void finish(struct request *request, uint8_t status)
 {
@@ -51,7 +59,7 @@ static void finish(struct request *request, uint8_t status)
     size_t written = buffers_write(writable, writable->size - 1, &status, 1) ? writable->size : 0;
     virtqueue_complete(&block->device.queues[0], &request->chain, written);
     SLIST_INSERT_HEAD(&block->idle_requests, request, idle_link);
-    block->in_flight--;
+    block->bytes_in_flight -= size_of(request);
 }
 
 static struct disk_place place_of_rest(const struct request *request)
@@ -235,7 +243,8 @@ static struct error *reserve_request(struct block *block)
 static struct error *serve(struct virtio_device *device)
 {
     struct block *block = block_of(device);
-    while (virtqueue_has_chain(&device->queues[0])) {
+    size_t load = block->bytes_in_flight;
+    while (load < BYTES_IN_FLIGHT_MAX && virtqueue_has_chain(&device->queues[0])) {
         TRY(reserve_request(block));
         struct request *request = SLIST_FIRST(&block->idle_requests);
         TRY(virtqueue_pop(&device->queues[0], request->chain_parts, &request->chain));
@@ -245,15 +254,18 @@ static struct error *serve(struct virtio_device *device)
             request->chain.writable.size == 0)
             return error_guest("a request lacks its header or its status byte");
         SLIST_REMOVE_HEAD(&block->idle_requests, idle_link);
-        block->in_flight++;
+        block->bytes_in_flight += size_of(request);
+        load += size_of(request);
         start_request(request, &header);
     }
+    if (load >= BYTES_IN_FLIGHT_MAX && block->bytes_in_flight < BYTES_IN_FLIGHT_MAX)
+        virtio_wake(device);
     return NULL;
 }
 
 static bool settle(struct virtio_device *device)
 {
-    return block_of(device)->in_flight == 0;
+    return block_of(device)->bytes_in_flight == 0;
 }
 
 static void block_free(struct virtio_device *device)

@@ -21,7 +21,10 @@ def describe_host():
 
 def take(names):
     for name in names:
-        with tempfile.TemporaryDirectory() as directory, contextlib.closing(Cloche(Path(directory))) as cloche:
+        with (
+            tempfile.TemporaryDirectory() as directory,
+            contextlib.closing(Cloche(Path(directory))) as cloche,
+        ):
             yield from MEASURES[name](cloche)
 
 
@@ -42,7 +45,11 @@ def main():
 
     host, figures = describe_host(), take(arguments.measures or MEASURES)
     if arguments.json:
-        json.dump({"host": host, "figures": [dataclasses.asdict(figure) for figure in figures]}, sys.stdout, indent=2)
+        json.dump(
+            {"host": host, "figures": [dataclasses.asdict(figure) for figure in figures]},
+            sys.stdout,
+            indent=2,
+        )
         print()
         return
     kind = "The emulated host, whose times say little about hardware" if host["emulated"] else "KVM"

@@ -15,7 +15,9 @@ class Cloche:
         self.state = directory / "state"
         path = directory / "socket"
         places = ["--socket", path, "--state-dir", self.state]
-        self.process = subprocess.Popen([BUILD / "cloche", "serve", "--accel", "kvm", "--quiet", *places])
+        self.process = subprocess.Popen(
+            [BUILD / "cloche", "serve", "--accel", "kvm", "--quiet", *places]
+        )
         self.socket = socket.socket(socket.AF_UNIX)
         while self.socket.connect_ex(str(path)):
             assert self.process.poll() is None, "the daemon has ended"

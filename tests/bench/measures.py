@@ -40,8 +40,14 @@ def kib_field(path, name):
 
 def start(cloche):
     start_ms(cloche)
-    yield Figure("cold boot → first command", median(start_ms(cloche, cold=True) for _ in range(5)), "ms")
-    yield Figure("create from an image → first command", median(start_ms(cloche) for _ in range(ROUNDS)), "ms")
+    yield Figure(
+        "cold boot → first command", median(start_ms(cloche, cold=True) for _ in range(5)), "ms"
+    )
+    yield Figure(
+        "create from an image → first command",
+        median(start_ms(cloche) for _ in range(ROUNDS)),
+        "ms",
+    )
 
 
 def checkpoint(cloche):
@@ -62,10 +68,17 @@ def checkpoint(cloche):
 
     # Few enough that no compaction runs meanwhile.
     rounds = [[one_round(vm, tag) for vm in vms] for tag in range(2, 9)]
-    small, large = ([median(column) for column in zip(*rows, strict=True)] for rows in zip(*rounds, strict=True))
+    small, large = (
+        [median(column) for column in zip(*rows, strict=True)] for rows in zip(*rounds, strict=True)
+    )
     for index, name in enumerate(("snapshot", "reset")):
         yield Figure(f"{name} after 4 MiB dirtied, 256 MiB guest", small[index], "ms")
-        yield Figure(f"{name} after 4 MiB dirtied, 4 GiB against 256 MiB", large[index] / small[index], "x", 1.5)
+        yield Figure(
+            f"{name} after 4 MiB dirtied, 4 GiB against 256 MiB",
+            large[index] / small[index],
+            "x",
+            1.5,
+        )
     yield Figure("stored for that snapshot", max(small[2], large[2]), "MiB", 4 * 1.25 + 0.25)
 
 
@@ -90,7 +103,9 @@ def reset(cloche):
         warm.append(timed_ms(lambda: cloche.first_command(vm))[0])
     yield Figure("command in a warm VM", median(warm), "ms")
     yield Figure("reset → first command", median(after_reset), "ms")
-    yield Figure("reset → first command, against a warm VM", median(after_reset) / median(warm), "x", 3)
+    yield Figure(
+        "reset → first command, against a warm VM", median(after_reset) / median(warm), "x", 3
+    )
 
 
 def live(cloche):
@@ -113,7 +128,9 @@ def depth(cloche):
         last = cloche.post(f"/vms/{vm}/snapshots", durable=False)["id"]
     cloche.destroy(vm)
     time.sleep(SETTLE_S)
-    rounds = [[start_ms(cloche, snapshot=snapshot) for snapshot in (first, last)] for _ in range(ROUNDS)]
+    rounds = [
+        [start_ms(cloche, snapshot=snapshot) for snapshot in (first, last)] for _ in range(ROUNDS)
+    ]
     shallow, deep = map(median, zip(*rounds, strict=True))
     yield Figure("restore → first command", shallow, "ms")
     yield Figure("restore → first command, depth 200 against 1", deep / shallow, "x", 2)
@@ -122,7 +139,10 @@ def depth(cloche):
 def forks(cloche):
     count, source = 100, warm_vm(cloche)
     took, copies = timed_ms(
-        lambda: [cloche.first_command(vm["id"]) for vm in cloche.post(f"/vms/{source}/fork", count=count)["vms"]]
+        lambda: [
+            cloche.first_command(vm["id"])
+            for vm in cloche.post(f"/vms/{source}/fork", count=count)["vms"]
+        ]
     )
     time.sleep(SETTLE_S)
     total_kib = sum(kib_field(f"/proc/{cloche.pid(vm)}/smaps_rollup", "Pss") for vm in copies)
@@ -145,11 +165,16 @@ def endurance(cloche):
             sum(path.stat().st_blocks for path in cloche.state.rglob("*")) * 512 / MIB,
         )
 
-    memory, descriptors, disk = (b - a for a, b in zip(usage_after(500), usage_after(10_000), strict=True))
+    memory, descriptors, disk = (
+        b - a for a, b in zip(usage_after(500), usage_after(10_000), strict=True)
+    )
     # A guest does not touch quite the same pages each time, and each page is copied once.
     yield Figure("growth of memory over 10,000 resets", memory, "MiB", 0.5)
     yield Figure("growth of descriptors over 10,000 resets", descriptors, "", 0)
     yield Figure("growth of disk over 10,000 resets", disk, "MiB", 0)
 
 
-MEASURES = {measure.__name__: measure for measure in (start, checkpoint, reset, live, depth, forks, endurance)}
+MEASURES = {
+    measure.__name__: measure
+    for measure in (start, checkpoint, reset, live, depth, forks, endurance)
+}

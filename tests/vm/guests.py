@@ -87,7 +87,9 @@ def tap_namespace():
     with open("/proc/thread-self/ns/net") as original:
         assert libc.unshare(new_network) == 0
         try:
-            commands = f"tuntap add tap0 mode tap\naddr add {HOST_ADDRESS}/24 dev tap0\nlink set tap0 up"
+            commands = (
+                f"tuntap add tap0 mode tap\naddr add {HOST_ADDRESS}/24 dev tap0\nlink set tap0 up"
+            )
             subprocess.run(["ip", "-batch", "-"], input=commands, text=True, check=True)
             yield
         finally:

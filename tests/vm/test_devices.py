@@ -72,7 +72,9 @@ def test_drives_are_read_written_flushed_and_discarded(daemon, tmp_path):
     vm = daemon.create(drives=[{"path": str(writable)}, {"path": str(fixed), "read_only": True}])
     assert vm.run("cd /sys/block; cat vdb/ro vdc/ro vdb/queue/write_cache") == "0\n1\nwrite back\n"
 
-    vm.run(f"dd if=/dev/vdc of=/dev/vdb bs=1M conv=fsync && blkdiscard -o {5 * MIB} -l {MIB} /dev/vdb")
+    vm.run(
+        f"dd if=/dev/vdc of=/dev/vdb bs=1M conv=fsync && blkdiscard -o {5 * MIB} -l {MIB} /dev/vdb"
+    )
     expected = content + b"\xff" * MIB + bytes(MIB) + b"\xff" * 2 * MIB
     assert hashlib.md5(writable.read_bytes()).digest() == hashlib.md5(expected).digest()
     assert writable.stat().st_blocks * 512 < 8 * MIB

@@ -132,7 +132,9 @@ def test_32_forks_draw_different_random_bytes_and_have_their_own_names(daemon):
     vm = daemon.create(memory_mib=128, env={"COLOUR": "green"})
     vm.run("head -c 16 /dev/urandom > /dev/null; dmesg -c")
     copies = fork(vm, 32)
-    answers = [copy.run("od -N16 -An -tx8 /dev/urandom; hostname; echo $COLOUR").split() for copy in copies]
+    answers = [
+        copy.run("od -N16 -An -tx8 /dev/urandom; hostname; echo $COLOUR").split() for copy in copies
+    ]
     assert len({answer[0] for answer in answers}) == 32
     assert [answer[2:] for answer in answers] == [[copy.id, "green"] for copy in copies]
     # VMGenID, which does not wait for the agent.
@@ -143,7 +145,9 @@ def test_memory_on_both_sides_of_the_hole_restores_exactly(daemon):
     vm = with_probe(daemon.create(memory_mib=4096, cold=True, boot_timeout_ms=240_000))
     # The kernel itself is below the hole, and it takes pages for files from above.
     pages = (1400 if SOAK else 24) * PAGES_PER_MIB
-    free_above = "awk '/zone +Normal/ { above = 1 } above && /pages free/ { print $3; exit }' /proc/zoneinfo"
+    free_above = (
+        "awk '/zone +Normal/ { above = 1 } above && /pages free/ { print $3; exit }' /proc/zoneinfo"
+    )
     before = int(vm.run(free_above))
     vm.run(f"mkdir /ram; mount -t tmpfs ram /ram; probe stamp /ram/file 0 {pages} 1")
     assert before - int(vm.run(free_above)) > 16 * PAGES_PER_MIB
@@ -158,13 +162,17 @@ def test_memory_on_both_sides_of_the_hole_restores_exactly(daemon):
 @pytest.fixture
 def small_disk(tmp_path):
     (tmp_path / "small").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "small", tmp_path / "small"], check=True)
+    subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=128m", "small", tmp_path / "small"], check=True
+    )
     yield tmp_path / "small"
     subprocess.run(["umount", "--lazy", tmp_path / "small"], check=True)
 
 
 @pytest.mark.parametrize("live", [False, True])
-def test_a_snapshot_onto_a_full_disk_fails_alone_and_the_next_holds_every_page(small_disk, start_daemon, live):
+def test_a_snapshot_onto_a_full_disk_fails_alone_and_the_next_holds_every_page(
+    small_disk, start_daemon, live
+):
     daemon = start_daemon(directory=small_disk)
     vm = with_probe(daemon.create())
     vm.snapshot()
@@ -179,7 +187,10 @@ def test_a_snapshot_onto_a_full_disk_fails_alone_and_the_next_holds_every_page(s
 
     (small_disk / "ballast").unlink()
     copy = daemon.create(snapshot=vm.snapshot()["id"])
-    assert copy.run("probe stamps /dev/shm/file; probe stamps direct:/file") == "1*10 3*5 1*4081\n2*64\n"
+    assert (
+        copy.run("probe stamps /dev/shm/file; probe stamps direct:/file")
+        == "1*10 3*5 1*4081\n2*64\n"
+    )
 
 
 def test_unsynced_writes_are_in_every_clone_and_later_ones_in_no_other(daemon):

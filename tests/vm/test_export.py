@@ -25,7 +25,9 @@ def send(daemon, archive, **query):
 
 
 def zstd(data, *options):
-    return subprocess.run(["zstd", "-1", *options], input=data, capture_output=True, check=True).stdout
+    return subprocess.run(
+        ["zstd", "-1", *options], input=data, capture_output=True, check=True
+    ).stdout
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,9 @@ def source(tmp_path_factory):
     daemon = Daemon(tmp_path_factory.mktemp("source")).start()
     vm = with_probe(daemon.create(memory_mib=64, env={"COLOUR": "green"}))
     for tag, name in enumerate(("first", "second", "third"), 1):
-        vm.run(f"probe stamp /dev/shm/file {tag} 9 {tag}; probe stamp direct:/file 0 {9 - tag} {tag}; sync")
+        vm.run(
+            f"probe stamp /dev/shm/file {tag} 9 {tag}; probe stamp direct:/file 0 {9 - tag} {tag}; sync"
+        )
         vm.snapshot(name=name, labels={"step": name})
     vm.destroy()
     yield SimpleNamespace(
@@ -50,7 +54,9 @@ def test_an_export_restores_elsewhere_and_a_later_one_brings_only_the_changes(so
     assert (first["name"], first["labels"]) == ("first", {"step": "first"})
     assert third["parent"] == first["id"]
     assert len(source.third) < len(source.first) / 5
-    assert [first["digest"], None, third["digest"]] == [s["digest"] for s in source.daemon.list("snapshots")]
+    assert [first["digest"], None, third["digest"]] == [
+        s["digest"] for s in source.daemon.list("snapshots")
+    ]
     send(daemon, source.third).expect_error(409, "name_taken")
 
     daemon.restart()
@@ -62,7 +68,9 @@ def test_an_export_restores_elsewhere_and_a_later_one_brings_only_the_changes(so
     # The identity is the machine's, however its layers are arranged.
     vm.destroy()
     delete(daemon, first)
-    returned = send(source.daemon, export(daemon, "third", image="false"), name="returned").expect(201)
+    returned = send(source.daemon, export(daemon, "third", image="false"), name="returned").expect(
+        201
+    )
     assert returned["digest"] == third["digest"]
     delete(source.daemon, returned)
     daemon.clear()
@@ -91,7 +99,9 @@ def test_an_import_verifies_everything_and_a_failed_one_leaves_nothing(source, s
     daemon = start_daemon()
     first, with_image = unpack(source.first)
     in_image = with_image.index(b"BusyBox v")
-    assert "the image has" in send(daemon, pack(first, flipped(with_image, in_image))).expect_error(400, "digest_mismatch")
+    assert "the image has" in send(daemon, pack(first, flipped(with_image, in_image))).expect_error(
+        400, "digest_mismatch"
+    )
     assert daemon.files("vms", "layers", "images") == []
 
     send(daemon, source.first).expect(201)
@@ -127,12 +137,16 @@ def test_an_import_verifies_everything_and_a_failed_one_leaves_nothing(source, s
 
 def test_the_command_line_moves_a_snapshot(source, start_daemon, tmp_path):
     daemon, path = start_daemon(), tmp_path / "second.zst"
-    assert source.daemon.cli("snapshot", "export", "--no-image", "-o", path, "first").returncode == 0
+    assert (
+        source.daemon.cli("snapshot", "export", "--no-image", "-o", path, "first").returncode == 0
+    )
     refused = source.daemon.cli("snapshot", "export", "--base", "third", "-o", path, "first")
     assert (refused.returncode, b"not an ancestor" in refused.stderr) == (1, True)
 
     result = daemon.cli("snapshot", "import", "--name", "moved", path)
-    assert result.stdout.decode().split() == [snapshot["id"] for snapshot in daemon.list("snapshots")]
+    assert result.stdout.decode().split() == [
+        snapshot["id"] for snapshot in daemon.list("snapshots")
+    ]
     assert daemon.cli("snapshot", "import", input=source.third).returncode == 0
     assert daemon.create(snapshot="moved").run(READ_ALL) == "0*1 1*9\n1*8\ngreen\n"
 
@@ -160,7 +174,11 @@ def test_a_host_refuses_a_cpu_feature_that_it_lacks_and_names_it(start_daemon):
 
     def claim_feature(state):
         entries = state.index(b"cpuid\0") + 24 + 4
-        entry = next(at for at in range(entries, len(state), 40) if state[at : at + 8] == struct.pack("<II", leaf, 0))
+        entry = next(
+            at
+            for at in range(entries, len(state), 40)
+            if state[at : at + 8] == struct.pack("<II", leaf, 0)
+        )
         at = entry + 12 + 4 * register + bit // 8
         return state[:at] + bytes([state[at] | 1 << bit % 8]) + state[at + 1 :]
 
@@ -170,7 +188,9 @@ def test_a_host_refuses_a_cpu_feature_that_it_lacks_and_names_it(start_daemon):
     ]:
         before = set(daemon.files("layers"))
         vm.snapshot(name=snapshot)
-        [memory] = [path for path in set(daemon.files("layers")) - before if path.suffix == ".memory"]
+        [memory] = [
+            path for path in set(daemon.files("layers")) - before if path.suffix == ".memory"
+        ]
         rewrite_state(memory, change)
         restoring = daemon.request("POST", "/v1/vms", {"snapshot": snapshot})
         assert text in restoring.expect_error(400, "snapshot_incompatible")

@@ -41,7 +41,9 @@ def test_debians_cloud_kernel_boots_restores_and_panics(daemon, tmp_path):
 
 def test_a_kernel_that_faults_with_no_handler_ends_in_a_triple_fault(daemon, tmp_path):
     address, undefined_instruction = 16 << 20, b"\x0f\x0b"
-    header = struct.pack("<16sHHIQQQIHHH6x", b"\x7fELF\2\1\1", 2, 62, 1, address, 64, 0, 0, 64, 56, 1)
+    header = struct.pack(
+        "<16sHHIQQQIHHH6x", b"\x7fELF\2\1\1", 2, 62, 1, address, 64, 0, 0, 64, 56, 1
+    )
     segment = struct.pack("<IIQQQQQQ", 1, 5, 120, address, address, 2, 2, 1)
     (tmp_path / "kernel").write_bytes(header + segment + undefined_instruction)
     answer = daemon.request("POST", "/v1/vms", {"kernel": str(tmp_path / "kernel")})

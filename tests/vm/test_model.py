@@ -50,7 +50,9 @@ class Walk:
         tag = self.tag if self.random.random() < 0.8 else 0
         vm.run(f"probe stamp {path} {first} {count} {tag}{then}")
         old = getattr(self.vms[vm], field)
-        self.vms[vm] = replace(self.vms[vm], **{field: old[:first] + (tag,) * count + old[first + count :]})
+        self.vms[vm] = replace(
+            self.vms[vm], **{field: old[:first] + (tag,) * count + old[first + count :]}
+        )
         return [vm]
 
     def write_memory(self, vm):
@@ -99,7 +101,11 @@ class Walk:
         """A snapshot or a fork in the midst of traffic on vsock and on the disk."""
         data = self.random.randbytes(300_000).hex()
         with ThreadPoolExecutor() as pool:
-            echo = pool.submit(vm.run, "dd of=/transfer.$$ bs=32k iflag=fullblock conv=fsync && cat /transfer.$$ && rm /transfer.$$", stdin=data)
+            echo = pool.submit(
+                vm.run,
+                "dd of=/transfer.$$ bs=32k iflag=fullblock conv=fsync && cat /transfer.$$ && rm /transfer.$$",
+                stdin=data,
+            )
             touched = self.random.choice([self.snapshot, self.fork])(vm)
             same = echo.result() == data
         assert same
@@ -122,7 +128,9 @@ class Walk:
             for each in self.vms:
                 suspend(each)
         self.daemon.restart(how)
-        assert [snapshot["id"] for snapshot in self.daemon.list("snapshots")] == list(self.snapshots)
+        assert [snapshot["id"] for snapshot in self.daemon.list("snapshots")] == list(
+            self.snapshots
+        )
         return list(self.vms)
 
 

@@ -67,7 +67,9 @@ def test_pages_that_every_episode_writes_are_reset_and_saved_like_any_other(daem
     vm.run("probe stamp /dev/shm/file 0 16 1")
     vm.snapshot()
     for tag in range(2, 8):
-        assert vm.run(f"probe stamps /dev/shm/file; probe stamp /dev/shm/file 4 8 {tag}") == "1*16\n"
+        assert (
+            vm.run(f"probe stamps /dev/shm/file; probe stamp /dev/shm/file 4 8 {tag}") == "1*16\n"
+        )
         reset(vm, check=tag > 5)
     vm.run("probe stamp /dev/shm/file 4 8 9")
     copy = daemon.create(snapshot=vm.snapshot()["id"])
@@ -78,7 +80,9 @@ def test_a_reset_ends_the_calls_in_flight_and_keeps_the_snapshots_own_command(vm
     with ThreadPoolExecutor() as pool:
         call = start_waiting_call(pool, vm)
         vm.snapshot()
-        stream = vm.send("POST", "/exec", {"cmd": "sleep 1000"}, headers={"Accept": "application/x-ndjson"})
+        stream = vm.send(
+            "POST", "/exec", {"cmd": "sleep 1000"}, headers={"Accept": "application/x-ndjson"}
+        )
         events = stream.getresponse()
         reset(vm)
         call.result().expect_error(409, "vm_reset")
@@ -105,6 +109,16 @@ def test_a_reset_that_is_refused_leaves_the_vm_as_it_was(daemon):
     assert vm.run("cat /dev/shm/file") == "mine\nlater\n"
 
 
+def test_a_reset_to_a_snapshot_of_another_cpu_model_takes_a_new_process(start_daemon):
+    earlier = start_daemon("--cpu", "x86-64-v2")
+    snapshot = earlier.create(memory_mib=64, cold=True).snapshot()
+    earlier.stop()
+    vm = start_daemon().create(memory_mib=64, cold=True)
+    assert " xsave " in vm.run("cat /proc/cpuinfo")
+    assert reset(vm, snapshot=snapshot["id"])["pid"] != vm.pid
+    assert " xsave " not in vm.run("cat /proc/cpuinfo")
+
+
 def test_a_reset_brings_back_a_vm_that_has_ended(vm):
     vm.run("echo kept > /file")
     vm.snapshot()
@@ -120,7 +134,9 @@ def test_a_fork_leaves_the_sources_call_alone_and_makes_it_a_process_in_each_cop
     with ThreadPoolExecutor() as pool:
         call = start_waiting_call(pool, vm)
         copies = fork(vm, 2)
-        assert [(c.created["state"], c.created["labels"]) for c in copies] == [("running", {"episode": "7"})] * 2
+        assert [(c.created["state"], c.created["labels"]) for c in copies] == [
+            ("running", {"episode": "7"})
+        ] * 2
         for copy in copies:
             assert_waiting_call_went_on_in_the_background(copy)
         assert not call.done()
@@ -274,7 +290,9 @@ def test_a_long_chain_is_compacted_and_every_snapshot_of_it_still_restores(daemo
     vm = with_probe(daemon.create(memory_mib=64))
     snapshots = []
     for step in range(1, 61):
-        vm.run(f"probe stamp /dev/shm/file {step} 1 {step}; probe stamp direct:/file {step} 1 {step}")
+        vm.run(
+            f"probe stamp /dev/shm/file {step} 1 {step}; probe stamp direct:/file {step} 1 {step}"
+        )
         snapshots.append(vm.snapshot(durable=False))
 
     def is_shallow():
@@ -306,7 +324,9 @@ def flip_a_bit(path):
 def snapshot_and_its_memory(vm, **fields):
     before = set(vm.daemon.files("layers"))
     snapshot = vm.snapshot(**fields)
-    [memory] = [path for path in set(vm.daemon.files("layers")) - before if path.suffix == ".memory"]
+    [memory] = [
+        path for path in set(vm.daemon.files("layers")) - before if path.suffix == ".memory"
+    ]
     return snapshot, memory
 
 
@@ -328,7 +348,9 @@ def test_after_a_reboot_an_unsynced_snapshot_is_whole_or_lost(start_daemon):
     daemon.start()
     assert [snapshot["lost"] for snapshot in daemon.list("snapshots")] == [False, True, True]
     for lost in damaged, child:
-        daemon.request("POST", "/v1/vms", {"snapshot": lost["id"]}).expect_error(409, "snapshot_lost")
+        daemon.request("POST", "/v1/vms", {"snapshot": lost["id"]}).expect_error(
+            409, "snapshot_lost"
+        )
     assert daemon.create(snapshot=whole["id"]).run("echo ok") == "ok\n"
 
 

@@ -211,6 +211,26 @@ TEST(a_pause_completes_every_request_in_flight)
     assert_holds(disk, disk->expected, DISK_BYTES);
 }
 
+TEST(huge_reads_of_zeros_take_several_turns_of_the_loop)
+{
+    enum {
+        COUNT = 8
+    };
+    AUTO(disk_free) struct disk *disk = disk_new();
+    struct virtio_device *device;
+    assert_ok(overlay_new(disk->driver->loop, disk->file, unit_file(NULL, 0), GIB, &disk->overlay));
+    assert_ok(block_new_overlay(disk->driver->loop, disk->overlay, &device));
+    driver_start(disk->driver, device, 0);
+
+    uint8_t *data = driver_allocate(disk->driver, 32 * MIB);
+    for (size_t i = 0; i < COUNT; i++)
+        offer(disk, disk->control, VIRTIO_BLK_T_IN, IMAGE_BYTES / 512, data, 32 * MIB);
+    assert_ok(loop_turn(disk->driver->loop, false));
+    ck_assert_uint_eq(disk->driver->queues[0].used->idx, 2);
+    for (size_t i = 0; i < COUNT; i++)
+        ck_assert_uint_eq(driver_await(disk->driver, 0).len, 32 * MIB + 1);
+}
+
 TEST(every_layer_of_an_overlay_keeps_its_own_disk_and_the_image_never_changes)
 {
     enum {

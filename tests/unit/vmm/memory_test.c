@@ -245,6 +245,15 @@ TEST(merged_layers_stand_for_the_originals_and_damage_is_not_merged)
     struct guest_memory *copy = restore_as(merged, 2, 4, MEMORY_MAPPINGS_MAX);
     ck_assert(are_equal(copy, source));
 
+    /* A list that still has the ancestors which the merged layer took in, whole or in part. */
+    int stale[] = {fds[0], fds[1], fds[2], merged[1]}, again[] = {fds[0], unit_file(NULL, 0)};
+    assert_ok(layer_merge(stale + 2, 2, again[1], &stored));
+    AUTO(guest_memory_free)
+    struct guest_memory *from_stale = restore(stale, 4, MEMORY_MAPPINGS_MAX);
+    AUTO(guest_memory_free)
+    struct guest_memory *from_again = restore_as(again, 2, 4, MEMORY_MAPPINGS_MAX);
+    ck_assert(are_equal(from_stale, source) && are_equal(from_again, source));
+
     ck_assert_int_eq(pwrite(fds[2], "damage", 6, LAYER_DATA_OFFSET), 6);
     assert_fails(layer_merge(fds + 1, 3, unit_file(NULL, 0), &stored), "data fails its checksum");
 }

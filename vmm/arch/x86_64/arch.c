@@ -223,7 +223,7 @@ struct error *arch_save(struct arch *arch, struct state_writer *writer)
 {
     TRY(cpuid_save(&arch->cpuid, writer));
     TRY(state_save(writer, &ioapic_table, 0, &arch->ioapic));
-    return cpu_state_save(arch->parts, writer);
+    return cpu_state_save(arch->parts, &arch->cpuid, writer);
 }
 
 struct error *arch_load(struct arch *arch, const struct state_reader *reader)

@@ -5,13 +5,14 @@
 #include <string.h>
 
 #define MSR_TSC 0x10
+#define MSR_ARCH_CAPABILITIES 0x10a
 #define MSR_TSC_DEADLINE 0x6e0
 
-/* All that a guest with our CPUID can set, but for those in kvm_sregs and the two above. */
+/* All that a guest with our CPUID can set, but for those in kvm_sregs and the TSC's. */
 static const uint32_t saved_msrs[] = {
-    0x48,       /* SPEC_CTRL */
-    0xce,       /* PLATFORM_INFO */
-    0x10a,      /* ARCH_CAPABILITIES */
+    0x48, /* SPEC_CTRL */
+    0xce, /* PLATFORM_INFO */
+
     0x140,      /* MISC_FEATURES_ENABLES */
     0x174,      /* SYSENTER_CS */
     0x175,      /* SYSENTER_ESP */
@@ -27,6 +28,7 @@ static const uint32_t saved_msrs[] = {
     0xc0000103, /* TSC_AUX */
     0xc0010015, /* HWCR */
     0xc001011f, /* VIRT_SPEC_CTRL */
+    MSR_ARCH_CAPABILITIES,
     MSR_KVM_SYSTEM_TIME_NEW,
     MSR_KVM_PV_EOI_EN,
 };
@@ -103,11 +105,16 @@ static void drop_msrs(struct msr_list *list, uint32_t first, uint32_t count)
             (list->count - first) * sizeof list->entries[0]);
 }
 
-/* KVM stops at the first register that this CPU does not have. */
-static struct error *get_msrs(int fd, struct msr_list *list)
+/*
+ * KVM stops at the first register that this CPU does not have. ARCH_CAPABILITIES it may show even
+ * so, and another host would refuse to take it.
+ */
+static struct error *get_msrs(int fd, const struct cpuid *cpuid, struct msr_list *list)
 {
-    for (list->count = 0; list->count < ARRAY_SIZE(saved_msrs); list->count++)
-        list->entries[list->count].index = saved_msrs[list->count];
+    for (size_t i = 0; i < ARRAY_SIZE(saved_msrs); i++) {
+        if (saved_msrs[i] != MSR_ARCH_CAPABILITIES || cpuid_has_arch_capabilities(cpuid))
+            list->entries[list->count++].index = saved_msrs[i];
+    }
     for (;;) {
         int done = ioctl(fd, KVM_GET_MSRS, list);
         if (done < 0)
@@ -143,8 +150,8 @@ static struct error *count_xsave_pages(const struct arch_parts *parts, uint32_t 
     return NULL;
 }
 
-static struct error *save_cpu(int fd, uint16_t index, uint32_t xsave_pages,
-                              struct state_writer *writer)
+static struct error *save_cpu(int fd, uint16_t index, const struct cpuid *cpuid,
+                              uint32_t xsave_pages, struct state_writer *writer)
 {
     struct cpu cpu = {.xsave_pages = xsave_pages};
     struct xsave_page xsave[XSAVE_PAGES_MAX] = {0};
@@ -156,7 +163,7 @@ static struct error *save_cpu(int fd, uint16_t index, uint32_t xsave_pages,
     TRY(KVM_CALL(fd, KVM_GET_DEBUGREGS, &cpu.debug));
     TRY(KVM_CALL(fd, KVM_GET_XCRS, &cpu.extended_control));
     TRY(KVM_CALL(fd, KVM_GET_XSAVE2, xsave));
-    TRY(get_msrs(fd, &cpu.msrs));
+    TRY(get_msrs(fd, cpuid, &cpu.msrs));
     /* A timer that fires now clears the deadline and shows in the APIC; in this order one has it.
      */
     TRY(transfer_msr(fd, KVM_GET_MSRS, MSR_TSC_DEADLINE, &cpu.tsc_deadline));
@@ -279,12 +286,13 @@ static struct error *set_tsc(const struct arch_parts *parts, uint64_t tsc)
     return NULL;
 }
 
-struct error *cpu_state_save(const struct arch_parts *parts, struct state_writer *writer)
+struct error *cpu_state_save(const struct arch_parts *parts, const struct cpuid *cpuid,
+                             struct state_writer *writer)
 {
     uint32_t xsave_pages;
     TRY(count_xsave_pages(parts, &xsave_pages));
     for (size_t i = 0; i < parts->vcpu_count; i++)
-        TRY(error_wrap(save_cpu(parts->vcpu_fds[i], (uint16_t)i, xsave_pages, writer),
+        TRY(error_wrap(save_cpu(parts->vcpu_fds[i], (uint16_t)i, cpuid, xsave_pages, writer),
                        "save vCPU %zu", i));
     return save_clocks(parts, writer);
 }

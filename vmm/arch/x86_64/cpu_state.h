@@ -2,8 +2,9 @@
 #pragma once
 
 #include "vmm/arch/arch.h"
+#include "vmm/arch/x86_64/cpuid.h"
 
-MUST_CHECK struct error *cpu_state_save(const struct arch_parts *parts,
+MUST_CHECK struct error *cpu_state_save(const struct arch_parts *parts, const struct cpuid *cpuid,
                                         struct state_writer *writer);
 
 /* The guest's time goes on from the instant of saving. The vCPUs have their CPUID. */

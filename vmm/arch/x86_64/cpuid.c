@@ -19,6 +19,7 @@
 #define ECX_TSC_DEADLINE (1u << 24) /* KVM's local APIC has it on any host */
 #define ECX_HYPERVISOR (1u << 31)
 #define EDX_MULTIPLE_THREADS (1u << 28)
+#define EDX_ARCH_CAPABILITIES (1u << 29)
 #define XSAVE_LEGACY_BYTES 576
 
 /* Enough for the largest machine, and no more than any host of the last decade has. */
@@ -208,6 +209,11 @@ struct error *cpuid_choose(const struct cpuid *host, const char *model, struct c
 unsigned cpuid_physical_address_bits(const struct cpuid *guest)
 {
     return value_of(guest, LEAF_ADDRESS_SIZES, 0, EAX) & UINT8_MAX;
+}
+
+bool cpuid_has_arch_capabilities(const struct cpuid *guest)
+{
+    return value_of(guest, LEAF_MORE_FEATURES, 0, EDX) & EDX_ARCH_CAPABILITIES;
 }
 
 uint32_t cpuid_xsave_kinds(const struct cpuid *guest)

@@ -25,6 +25,7 @@ MUST_CHECK struct error *cpuid_check(const struct cpuid *host, const struct cpui
 void cpuid_set_topology(struct cpuid *guest, uint32_t index, uint32_t count);
 
 unsigned cpuid_physical_address_bits(const struct cpuid *guest);
+bool cpuid_has_arch_capabilities(const struct cpuid *guest);
 
 /* The bits that XCR0 may have; none without XSAVE. */
 uint32_t cpuid_xsave_kinds(const struct cpuid *guest);
