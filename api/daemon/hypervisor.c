@@ -234,8 +234,7 @@ struct error *hypervisor_spawn(const char *program, int directory_fd,
         bind(listener, (struct sockaddr *)&address, sizeof address) < 0 || listen(listener, 1) < 0)
         return error_host(errno, "create the VM's control socket");
 
-    /* Connected from the start, so the process ends by itself if this one does before it has a
-     * machine. */
+    /* Connected from the start, so it ends by itself if we do before its guest has run. */
     AUTO(hypervisor_release) struct hypervisor *new = NULL;
     TRY(dial(directory_fd, &new));
     TRY(start_process(program, listener, &new->pid));

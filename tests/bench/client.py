@@ -30,7 +30,7 @@ class Cloche:
 
     def exchange(self, method, route, body=b""):
         """The answer's body, unparsed. One connection serves all requests."""
-        head = f"{method} /v1{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+        head = f"{method} /v1{route} HTTP/1.1\r\nHost: vm\r\nContent-Length: {len(body)}\r\n\r\n"
         self.socket.sendall(head.encode() + body)
         received = b""
         while b"\r\n\r\n" not in received:

@@ -1,4 +1,4 @@
-"""Each measure takes a daemon of its own, and yields figures. Contenders take turns, round by round."""
+"""Each measure takes a daemon of its own, and yields figures. What is compared takes turns."""
 
 import os
 import re

@@ -35,9 +35,8 @@ def source(tmp_path_factory):
     daemon = Daemon(tmp_path_factory.mktemp("source")).start()
     vm = with_probe(daemon.create(memory_mib=64, env={"COLOUR": "green"}))
     for tag, name in enumerate(("first", "second", "third"), 1):
-        vm.run(
-            f"probe stamp /dev/shm/file {tag} 9 {tag}; probe stamp direct:/file 0 {9 - tag} {tag}; sync"
-        )
+        vm.run(f"probe stamp /dev/shm/file {tag} 9 {tag}")
+        vm.run(f"probe stamp direct:/file 0 {9 - tag} {tag}; sync")
         vm.snapshot(name=name, labels={"step": name})
     vm.destroy()
     yield SimpleNamespace(

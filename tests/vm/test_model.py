@@ -103,7 +103,7 @@ class Walk:
         with ThreadPoolExecutor() as pool:
             echo = pool.submit(
                 vm.run,
-                "dd of=/transfer.$$ bs=32k iflag=fullblock conv=fsync && cat /transfer.$$ && rm /transfer.$$",
+                "dd of=/copy$$ bs=32k iflag=fullblock conv=fsync && cat /copy$$ && rm /copy$$",
                 stdin=data,
             )
             touched = self.random.choice([self.snapshot, self.fork])(vm)
