@@ -16,6 +16,9 @@
 
 #define DATABASE "state.db"
 
+/* SQLite takes 512 bytes for the full path of the database's journal. */
+#define STATE_PATH_MAX 490
+
 /* Entry N takes the database from version N to N + 1. Released entries never change. */
 static const char *const migrations[] = {
     "CREATE TABLE images ("
@@ -209,6 +212,10 @@ static struct error *open_parts(struct store *store)
 
 struct error *store_open(const char *path, struct store **store)
 {
+    AUTO_FREE char *full_path = realpath(path, NULL);
+    if (strlen(full_path ? full_path : path) > STATE_PATH_MAX)
+        return error_host(0, "the state directory's full path has more than %d bytes",
+                          STATE_PATH_MAX);
     AUTO(store_free) struct store *new = malloc(sizeof *new);
     if (!new)
         return error_no_memory();

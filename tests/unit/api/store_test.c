@@ -60,6 +60,16 @@ TEST(the_state_of_a_later_version_is_refused)
     assert_fails(store_open("state", &store), "a later Cloche wrote it");
 }
 
+TEST(a_path_too_long_for_the_database_is_refused_for_that_reason)
+{
+    enter_scratch();
+    char path[512];
+    struct store *store;
+    snprintf(path, sizeof path, "%0240d/%0240d", 0, 0);
+    ck_assert_int_eq(make_directories(path, 0700), 0);
+    assert_fails(store_open(path, &store), "more than 490 bytes");
+}
+
 TEST(a_layer_stays_while_a_snapshot_or_a_child_needs_it)
 {
     enter_scratch();
