@@ -36,7 +36,7 @@ struct endpoint {
     const struct field *query, *body;
     size_t body_max; /* LIMIT_BODY_BYTES if 0 */
     bool uploads;    /* the body is not JSON, and the handler takes it with request_read */
-    bool creates;    /* answers 201, and honours Idempotency-Key */
+    bool creates;    /* answers 201 and, unless it uploads, honours Idempotency-Key */
 };
 
 /* NULL if there is none. */

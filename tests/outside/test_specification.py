@@ -61,11 +61,12 @@ def test_both_have_the_same_bodies(routes):
         compare_members(routes[key]["body"], schema, key)
 
 
-def test_what_creates_answers_201_and_takes_an_idempotency_key(routes):
+def test_what_creates_answers_201_and_with_json_takes_an_idempotency_key(routes):
     for key, operation in specification.operations().items():
         keyed = any(parameter["name"] == "Idempotency-Key" for parameter in operation["parameters"])
-        assert keyed == routes[key]["creates"], key
-        assert not keyed or "201" in operation["responses"], key
+        creates, uploads = routes[key]["creates"], routes[key]["uploads"]
+        assert keyed == (creates and not uploads), key
+        assert not creates or "201" in operation["responses"], key
 
 
 def test_each_placeholder_of_a_path_is_described():

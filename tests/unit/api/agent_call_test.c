@@ -11,6 +11,7 @@ static struct vm vm = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
     .changed = PTHREAD_COND_INITIALIZER,
     .state = VM_RUNNING,
+    .takes_calls = true,
 };
 static struct channel agent;
 

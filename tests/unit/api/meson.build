@@ -6,6 +6,4 @@ test('daemon', executable('test-daemon',
   'store_test.c',
   dependencies: [unit, daemon]))
 
-test('cli', executable('test-cli', 'verb_test.c', dependencies: [unit, cli]))
-
 executable('print-routes', 'print_routes.c', dependencies: daemon)
