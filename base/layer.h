@@ -84,7 +84,8 @@ MUST_CHECK struct error *layer_seal(int fd, const struct layer_info *expected,
                                     uint64_t *stored_bytes);
 
 /* Verifies a sealed layer from elsewhere, and gives it the id and the parent of `info`. */
-MUST_CHECK struct error *layer_rename(int fd, const struct layer_info *info, uint64_t *stored_bytes);
+MUST_CHECK struct error *layer_rename(int fd, const struct layer_info *info,
+                                      uint64_t *stored_bytes);
 
 /* Reads all of a sealed layer and compares it with its checksums. */
 MUST_CHECK struct error *layer_verify(int fd);

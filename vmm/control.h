@@ -66,7 +66,7 @@ struct control_request {
         struct {
             struct layer_id id; /* that the last of them must have */
             uint32_t check;     /* of a reset */
- uint32_t vcpus; /* of a restore: as many as the daemon has admitted */
+            uint32_t vcpus;     /* of a restore: as many as the daemon has admitted */
         } layers;
         struct {
             uint32_t port;

@@ -41,8 +41,8 @@ struct error *shape_load(const struct state_reader *reader, struct vm_config *co
         return state_incompatible("its machine has version %u, and this program knows up to %d",
                                   shape.machine_version, MACHINE_VERSION);
     if (shape.vcpus != config->vcpus || shape.drive_count != config->backends.drive_count)
-        return state_damaged("its machine has %u vCPUs and %u drives, not %u and %zu", shape.vcpus, shape.drive_count,
-                             config->vcpus, config->backends.drive_count);
+        return state_damaged("its machine has %u vCPUs and %u drives, not %u and %zu", shape.vcpus,
+                             shape.drive_count, config->vcpus, config->backends.drive_count);
 
     config->memory_bytes = shape.memory_bytes;
     config->backends.disk_bytes = shape.disk_bytes;

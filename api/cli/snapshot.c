@@ -116,5 +116,6 @@ const struct verb verb_snapshot = {
     .examples = "cloche snapshot create task clean\n"
                 "cloche create --snapshot clean --name copy",
     .verbs = (const struct verb *const[]){&verb_take, &verb_list, &verb_snapshot_tree, &verb_delete,
-                                          &verb_verify, &verb_snapshot_export, &verb_snapshot_import, NULL},
+                                          &verb_verify, &verb_snapshot_export,
+                                          &verb_snapshot_import, NULL},
 };

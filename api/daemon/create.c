@@ -1,8 +1,6 @@
 #include "api/daemon/create.h"
 
-
 #include <sys/eventfd.h>
-
 
 #include "api/daemon/admission.h"
 #include "api/daemon/boot_snapshots.h"
@@ -117,7 +115,7 @@ struct error *create_start(struct vm *vm, const json_t *request)
     HOLD(&vm->turn);
     TRY(vm_check_alive(vm));
     TRY(store_open_directory(vm->fleet->store->vms_fd, vm->id.text, &vm->directory_fd));
-TRY(vsock_bridge_open(vm));
+    TRY(vsock_bridge_open(vm));
     TRY(watcher_start(vm));
     return launch_explain(vm, run_machine(vm, request));
 }

@@ -225,7 +225,7 @@ void open_chain_close(struct open_chain *chain)
         fd_close(&chain->disk[i]);
     }
     free(chain->memory);
- free(chain->disk);
+    free(chain->disk);
     *chain = (struct open_chain){0};
 }
 

@@ -18,11 +18,13 @@
 struct parcel_writer;
 
 /* Takes over the descriptors, also on failure. */
-MUST_CHECK struct error *parcel_writer_new(const json_t *manifest, int *fds, size_t count, struct parcel_writer **writer);
+MUST_CHECK struct error *parcel_writer_new(const json_t *manifest, int *fds, size_t count,
+                                           struct parcel_writer **writer);
 void parcel_writer_free(struct parcel_writer *writer);
 
 /* Appends the stream's next piece. */
-MUST_CHECK struct error *parcel_write(struct parcel_writer *writer, struct buffer *output, bool *done);
+MUST_CHECK struct error *parcel_write(struct parcel_writer *writer, struct buffer *output,
+                                      bool *done);
 
 /* Gives the input's next piece, valid until the next call, and an empty one at its end. */
 typedef struct error *parcel_input(void *context, struct span *piece);
@@ -30,7 +32,8 @@ typedef struct error *parcel_input(void *context, struct span *piece);
 struct parcel_reader;
 
 /* Whatever is wrong with the stream is the input error "invalid_archive" or "too_large". */
-MUST_CHECK struct error *parcel_reader_new(parcel_input *input, void *context, json_t **manifest, struct parcel_reader **reader);
+MUST_CHECK struct error *parcel_reader_new(parcel_input *input, void *context, json_t **manifest,
+                                           struct parcel_reader **reader);
 void parcel_reader_free(struct parcel_reader *reader);
 DEFINE_AUTO(struct parcel_reader *, parcel_reader_free)
 

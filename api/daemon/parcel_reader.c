@@ -40,7 +40,8 @@ static struct error *decompress(struct parcel_reader *reader, ZSTD_outBuffer *ou
     while (out->pos < out->size && !reader->frame_ended) {
         size_t result = ZSTD_decompressStream(reader->zstd, out, &reader->piece);
         if (ZSTD_isError(result))
-            return invalid_archive("the archive is not a sound zstd stream: %s", ZSTD_getErrorName(result));
+            return invalid_archive("the archive is not a sound zstd stream: %s",
+                                   ZSTD_getErrorName(result));
         reader->frame_ended = result == 0;
         if (reader->frame_ended || out->pos == out->size || reader->piece.pos < reader->piece.size)
             continue;
@@ -67,7 +68,8 @@ static struct error *read_manifest(struct parcel_reader *reader, json_t **manife
         return invalid_archive("the archive is not an export of a Cloche snapshot");
     TRY(read_bytes(reader, &size, sizeof size));
     if (size > PARCEL_MANIFEST_MAX)
-        return error_input("too_large", "the archive's manifest is over %d MiB", (int)(PARCEL_MANIFEST_MAX / MIB));
+        return error_input("too_large", "the archive's manifest is over %d MiB",
+                           (int)(PARCEL_MANIFEST_MAX / MIB));
 
     AUTO_FREE char *text = malloc(size + 1);
     TRY(text ? read_bytes(reader, text, size) : error_no_memory());
@@ -77,12 +79,14 @@ static struct error *read_manifest(struct parcel_reader *reader, json_t **manife
         return invalid_archive("the archive's manifest is not JSON: %s", problem.text);
     int64_t format = json_integer_at(*manifest, "format", 0);
     if (format != PARCEL_FORMAT)
-        return error_input("snapshot_incompatible", "the archive has format %lld, and this program reads format %d",
+        return error_input("snapshot_incompatible",
+                           "the archive has format %lld, and this program reads format %d",
                            (long long)format, PARCEL_FORMAT);
     return NULL;
 }
 
-struct error *parcel_reader_new(parcel_input *input, void *context, json_t **manifest, struct parcel_reader **reader)
+struct error *parcel_reader_new(parcel_input *input, void *context, json_t **manifest,
+                                struct parcel_reader **reader)
 {
     AUTO(parcel_reader_free) struct parcel_reader *new = calloc(1, sizeof *new);
     if (!new || !(new->zstd = ZSTD_createDCtx()))
@@ -94,12 +98,14 @@ struct error *parcel_reader_new(parcel_input *input, void *context, json_t **man
     return NULL;
 }
 
-static struct error *copy_stretch(struct parcel_reader *reader, int fd, uint64_t offset, uint64_t length)
+static struct error *copy_stretch(struct parcel_reader *reader, int fd, uint64_t offset,
+                                  uint64_t length)
 {
     /* However short it is, a stretch takes a block of the disk. */
     reader->data_bytes += align_up(length, 4 * KIB);
     if (reader->data_bytes > PARCEL_DATA_MAX)
-        return error_input("too_large", "the archive holds over %d GiB", (int)(PARCEL_DATA_MAX / GIB));
+        return error_input("too_large", "the archive holds over %d GiB",
+                           (int)(PARCEL_DATA_MAX / GIB));
     for (uint64_t done = 0; done < length; done += BUFFER_BYTES) {
         size_t size = MIN(length - done, BUFFER_BYTES);
         TRY(read_bytes(reader, reader->buffer, size));
@@ -113,7 +119,8 @@ struct error *parcel_read_file(struct parcel_reader *reader, int fd)
     uint64_t size = 0;
     TRY(read_bytes(reader, &size, sizeof size));
     if (size > LAYER_SIZE_MAX)
-        return error_input("too_large", "a file in the archive is over %d GiB", (int)(LAYER_SIZE_MAX / GIB));
+        return error_input("too_large", "a file in the archive is over %d GiB",
+                           (int)(LAYER_SIZE_MAX / GIB));
     for (uint64_t end = 0;;) {
         struct {
             uint64_t offset, length;

@@ -33,7 +33,8 @@ void parcel_writer_free(struct parcel_writer *writer)
 }
 DEFINE_AUTO(struct parcel_writer *, parcel_writer_free)
 
-struct error *parcel_writer_new(const json_t *manifest, int *fds, size_t count, struct parcel_writer **writer)
+struct error *parcel_writer_new(const json_t *manifest, int *fds, size_t count,
+                                struct parcel_writer **writer)
 {
     AUTO_FREE char *text = json_dumps(manifest, JSON_COMPACT);
     AUTO(parcel_writer_free) struct parcel_writer *new = calloc(1, sizeof *new);
@@ -88,11 +89,13 @@ static struct error *put_next(struct parcel_writer *writer)
     return NULL;
 }
 
-static struct error *compress(struct parcel_writer *writer, ZSTD_EndDirective directive, struct buffer *output)
+static struct error *compress(struct parcel_writer *writer, ZSTD_EndDirective directive,
+                              struct buffer *output)
 {
     ZSTD_inBuffer in = {writer->plain.data, writer->plain.size, 0};
     for (size_t left = 1; in.pos < in.size || (directive == ZSTD_e_end && left > 0);) {
-        ZSTD_outBuffer out = {buffer_reserve(output, ZSTD_CStreamOutSize()), ZSTD_CStreamOutSize(), 0};
+        ZSTD_outBuffer out = {buffer_reserve(output, ZSTD_CStreamOutSize()), ZSTD_CStreamOutSize(),
+                              0};
         if (!out.dst || writer->plain.failed)
             return error_no_memory();
         left = ZSTD_compressStream2(writer->zstd, &out, &in, directive);

@@ -53,8 +53,8 @@ const struct route routes[] = {
     {"GET", "/v1/snapshots/{id}", &endpoint_get_snapshot},
     {"DELETE", "/v1/snapshots/{id}", &endpoint_delete_snapshot},
     {"POST", "/v1/snapshots/{id}/verify", &endpoint_verify_snapshot},
- {"GET", "/v1/snapshots/{id}/archive", &endpoint_export_snapshot},
- {"POST", "/v1/snapshots", &endpoint_import_snapshot},
+    {"GET", "/v1/snapshots/{id}/archive", &endpoint_export_snapshot},
+    {"POST", "/v1/snapshots", &endpoint_import_snapshot},
     {0},
 };
 

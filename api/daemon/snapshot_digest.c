@@ -16,7 +16,8 @@ static void add_numbers(struct sha256_ctx *hash, uint64_t first, uint64_t second
 }
 
 /* Pieces that abut count as one run, wherever they are stored. Memory starts as zeros anyway. */
-static void add_runs(struct sha256_ctx *hash, const struct layer_map *map, enum layer_content content)
+static void add_runs(struct sha256_ctx *hash, const struct layer_map *map,
+                     enum layer_content content)
 {
     for (size_t i = 0; i < map->count;) {
         bool has_data = map->pieces[i].extent.offset != LAYER_ZERO;
@@ -36,7 +37,8 @@ static struct error *add_data(struct sha256_ctx *hash, const struct layer_map *m
     if (!buffer)
         return error_no_memory();
     for (const struct layer_piece *piece = map->pieces; piece < map->pieces + map->count; piece++) {
-        for (uint64_t done = 0; piece->extent.offset != LAYER_ZERO && done < piece->extent.length; done += BUFFER_BYTES) {
+        for (uint64_t done = 0; piece->extent.offset != LAYER_ZERO && done < piece->extent.length;
+             done += BUFFER_BYTES) {
             size_t size = MIN(piece->extent.length - done, BUFFER_BYTES);
             TRY(read_all_at(fds[piece->source], buffer, size, piece->extent.offset + done));
             sha256_update(hash, size, buffer);
@@ -45,8 +47,8 @@ static struct error *add_data(struct sha256_ctx *hash, const struct layer_map *m
     return NULL;
 }
 
-static struct error *add_content(struct sha256_ctx *hash, const struct open_chain *chain, const struct spec *spec,
-                                 enum layer_content content)
+static struct error *add_content(struct sha256_ctx *hash, const struct open_chain *chain,
+                                 const struct spec *spec, enum layer_content content)
 {
     const int *fds = content == LAYER_MEMORY ? chain->memory : chain->disk;
     struct layer_info whole = {content, .size = spec_bytes(spec, content), .id = chain->id};
@@ -56,7 +58,8 @@ static struct error *add_content(struct sha256_ctx *hash, const struct open_chai
     return add_data(hash, &map, fds);
 }
 
-struct error *snapshot_digest_compute(const struct open_chain *chain, const struct spec *spec, struct snapshot_digest *digest)
+struct error *snapshot_digest_compute(const struct open_chain *chain, const struct spec *spec,
+                                      struct snapshot_digest *digest)
 {
     static const char name[] = "cloche-snapshot-1\n";
     struct sha256_ctx hash;
@@ -78,7 +81,8 @@ struct error *snapshot_digest_compute(const struct open_chain *chain, const stru
     return NULL;
 }
 
-struct error *snapshot_digest_of(struct store *store, const json_t *snapshot, struct snapshot_digest *digest)
+struct error *snapshot_digest_of(struct store *store, const json_t *snapshot,
+                                 struct snapshot_digest *digest)
 {
     const char *known = json_text_at(snapshot, "digest");
     if (known) {
@@ -90,5 +94,6 @@ struct error *snapshot_digest_of(struct store *store, const json_t *snapshot, st
     TRY(spec_read(json_object_get(snapshot, "spec"), &spec));
     TRY(layers_open(store, json_text_at(snapshot, "layer"), &chain));
     TRY(snapshot_digest_compute(&chain, &spec, digest));
-    return store_run(store, "UPDATE snapshots SET digest = ?2 WHERE id = ?1", "ss", json_text_at(snapshot, "id"), digest->text);
+    return store_run(store, "UPDATE snapshots SET digest = ?2 WHERE id = ?1", "ss",
+                     json_text_at(snapshot, "id"), digest->text);
 }

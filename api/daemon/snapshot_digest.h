@@ -11,8 +11,10 @@ struct snapshot_digest {
     char text[64 + 1];
 };
 
-MUST_CHECK struct error *snapshot_digest_compute(const struct open_chain *chain, const struct spec *spec,
+MUST_CHECK struct error *snapshot_digest_compute(const struct open_chain *chain,
+                                                 const struct spec *spec,
                                                  struct snapshot_digest *digest);
 
 /* That of a snapshot's row, computed and recorded if it has none yet. */
-MUST_CHECK struct error *snapshot_digest_of(struct store *store, const json_t *snapshot, struct snapshot_digest *digest);
+MUST_CHECK struct error *snapshot_digest_of(struct store *store, const json_t *snapshot,
+                                            struct snapshot_digest *digest);

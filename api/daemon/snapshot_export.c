@@ -26,18 +26,22 @@ static void consignment_close(struct consignment *consignment)
 
 static struct error *check_descent(struct store *store, const struct consignment *consignment)
 {
-    const char *id = json_text_at(consignment->snapshot, "id"), *base = json_text_at(consignment->base, "id");
+    const char *id = json_text_at(consignment->snapshot, "id"),
+               *base = json_text_at(consignment->base, "id");
     AUTO_JSON json_t *row = NULL;
-    TRY(store_row(store, &row,
-                  "WITH RECURSIVE ancestors (id) AS (SELECT parent FROM snapshots WHERE id = ?1 UNION"
-                  "  SELECT parent FROM snapshots JOIN ancestors USING (id)) SELECT 1 FROM ancestors WHERE id = ?2",
-                  "ss", id, base));
-    return row ? NULL : error_input("different_tree", "the base %s is not an ancestor of %s", base, id);
+    TRY(store_row(
+        store, &row,
+        "WITH RECURSIVE ancestors (id) AS (SELECT parent FROM snapshots WHERE id = ?1 UNION"
+        "  SELECT parent FROM snapshots JOIN ancestors USING (id)) SELECT 1 FROM ancestors WHERE "
+        "id = ?2",
+        "ss", id, base));
+    return row ? NULL
+               : error_input("different_tree", "the base %s is not an ancestor of %s", base, id);
 }
 
 /*
- * Compaction may have merged the base's own layer into later ones. Those then repeat changes that the
- * base has already, which does no harm.
+ * Compaction may have merged the base's own layer into later ones. Those then repeat changes that
+ * the base has already, which does no harm.
  */
 static struct error *count_shared_layers(struct store *store, struct consignment *consignment)
 {
@@ -63,23 +67,27 @@ static struct error *gather(struct store *store, const char *key, const char *ba
         TRY(check_descent(store, consignment));
         TRY(count_shared_layers(store, consignment));
     } else if (with_image) {
-        TRY(images_open(store, json_text_at(consignment->snapshot, "image_digest"), &consignment->fds[consignment->count++]));
+        TRY(images_open(store, json_text_at(consignment->snapshot, "image_digest"),
+                        &consignment->fds[consignment->count++]));
     }
     return layers_open(store, json_text_at(consignment->snapshot, "layer"), &consignment->chain);
 }
 
-static struct error *add_merged(struct store *store, struct consignment *consignment, const int *layers)
+static struct error *add_merged(struct store *store, struct consignment *consignment,
+                                const int *layers)
 {
     uint64_t stored;
     int *fd = &consignment->fds[consignment->count++];
     TRY(store_create_nameless(store->layers_fd, fd));
-    return layer_merge(layers + consignment->shared, consignment->chain.depth - consignment->shared, *fd, &stored);
+    return layer_merge(layers + consignment->shared, consignment->chain.depth - consignment->shared,
+                       *fd, &stored);
 }
 
-struct error *snapshot_export(struct store *store, const char *key, const char *base, bool with_image,
-                              struct parcel_writer **writer)
+struct error *snapshot_export(struct store *store, const char *key, const char *base,
+                              bool with_image, struct parcel_writer **writer)
 {
-    __attribute__((cleanup(consignment_close))) struct consignment consignment = {.fds = {-1, -1, -1}};
+    __attribute__((cleanup(consignment_close))) struct consignment consignment = {
+        .fds = {-1, -1, -1}};
     TRY(gather(store, key, base, with_image, &consignment));
     TRY(add_merged(store, &consignment, consignment.chain.memory));
     TRY(add_merged(store, &consignment, consignment.chain.disk));
@@ -90,9 +98,10 @@ struct error *snapshot_export(struct store *store, const char *key, const char *
     if (base)
         TRY(snapshot_digest_of(store, consignment.base, &base_digest));
     AUTO_JSON json_t *manifest = json_pack(
-        "{s:i, s:s, s:s*, s:b, s:s*, s:O, s:O}", "format", PARCEL_FORMAT, "digest", digest.text, "base",
-        base ? base_digest.text : NULL, "has_image", consignment.count == PARCEL_FILES_MAX, "name",
-        json_text_at(snapshot, "name"), "labels", json_object_get(snapshot, "labels"), "spec",
-        json_object_get(snapshot, "spec"));
-    return manifest ? parcel_writer_new(manifest, consignment.fds, consignment.count, writer) : error_no_memory();
+        "{s:i, s:s, s:s*, s:b, s:s*, s:O, s:O}", "format", PARCEL_FORMAT, "digest", digest.text,
+        "base", base ? base_digest.text : NULL, "has_image", consignment.count == PARCEL_FILES_MAX,
+        "name", json_text_at(snapshot, "name"), "labels", json_object_get(snapshot, "labels"),
+        "spec", json_object_get(snapshot, "spec"));
+    return manifest ? parcel_writer_new(manifest, consignment.fds, consignment.count, writer)
+                    : error_no_memory();
 }

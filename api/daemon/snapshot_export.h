@@ -1,9 +1,11 @@
-/* A snapshot as a parcel: a manifest, perhaps the image, and all that it needs as one pair of layers. */
+/* A snapshot as a parcel: a manifest, perhaps the image, and all that it needs as one pair of
+ * layers. */
 #pragma once
 
 #include "api/daemon/parcel.h"
 #include "api/daemon/store.h"
 
-/* With `base`, an ancestor that the receiver has, it holds only what came after that, and no image. */
-MUST_CHECK struct error *snapshot_export(struct store *store, const char *key, const char *base, bool with_image,
-                                         struct parcel_writer **writer);
+/* With `base`, an ancestor that the receiver has, it holds only what came after that, and no image.
+ */
+MUST_CHECK struct error *snapshot_export(struct store *store, const char *key, const char *base,
+                                         bool with_image, struct parcel_writer **writer);

@@ -39,7 +39,8 @@ static const struct field spec_fields[] = {
     {"env", FIELD_MAP, 0, LIMIT_BODY_BYTES, .required = true},
     {"drives", FIELD_OBJECTS, 0, MACHINE_DRIVES_MAX, .members = drive_fields, .required = true},
     {"vcpus", FIELD_INTEGER, 1, MACHINE_VCPUS_MAX, .required = true},
-    {"memory_mib", FIELD_INTEGER, MACHINE_MEMORY_MIN / MIB, MACHINE_MEMORY_MAX / MIB, .required = true},
+    {"memory_mib", FIELD_INTEGER, MACHINE_MEMORY_MIN / MIB, MACHINE_MEMORY_MAX / MIB,
+     .required = true},
     {"disk_mib", FIELD_INTEGER, 1, MACHINE_DISK_MAX / MIB, .required = true},
     {0},
 };
@@ -83,7 +84,8 @@ static struct error *check_manifest(struct arrival *arrival)
         return error_input("invalid_archive", "the archive's manifest: %s", error->message);
     TRY(spec_read(json_object_get(arrival->manifest, "spec"), &arrival->spec));
     if (strspn(arrival->spec.image_digest, "0123456789abcdef") != DIGEST_LENGTH)
-        return error_input("invalid_archive", "the archive's manifest: \"image_digest\" is not a digest");
+        return error_input("invalid_archive",
+                           "the archive's manifest: \"image_digest\" is not a digest");
     TRY(spec_check_savable(&arrival->spec));
     if (!arrival->name)
         arrival->name = json_text_at(arrival->manifest, "name");
@@ -97,9 +99,12 @@ static struct error *open_base(struct arrival *arrival)
     if (!digest)
         return NULL;
     HOLD(&store->lock);
-    TRY(store_row(store, &arrival->base, "SELECT * FROM snapshots WHERE digest = ?1 AND owner = ''", "s", digest));
+    TRY(store_row(store, &arrival->base, "SELECT * FROM snapshots WHERE digest = ?1 AND owner = ''",
+                  "s", digest));
     if (!arrival->base)
-        return error_input("base_missing", "the archive builds on the snapshot with the digest %s: import that first", digest);
+        return error_input(
+            "base_missing",
+            "the archive builds on the snapshot with the digest %s: import that first", digest);
     return layers_open(store, json_text_at(arrival->base, "layer"), &arrival->chain);
 }
 
@@ -111,8 +116,10 @@ static struct error *open_present_image(struct arrival *arrival)
         TRY(images_prepare(store, arrival->fleet->settings.assets, spec->image));
     AUTO(error_free) struct error *error = images_open(store, spec->image_digest, &arrival->image);
     if (error && error->errnum == ENOENT)
-        return error_input("image_missing", "the archive leaves out its image, \"%s\" with the digest %s, which is not here",
-                           spec->image, spec->image_digest);
+        return error_input(
+            "image_missing",
+            "the archive leaves out its image, \"%s\" with the digest %s, which is not here",
+            spec->image, spec->image_digest);
     return TAKE(error);
 }
 
@@ -123,14 +130,17 @@ static struct error *receive_image(struct arrival *arrival, struct parcel_reader
     TRY(parcel_read_file(reader, arrival->image));
     TRY(import_digest(arrival->image, &digest));
     if (!text_equal(digest.text, arrival->spec.image_digest))
-        return error_input("digest_mismatch", "the image has the digest %s, not %s", digest.text, arrival->spec.image_digest);
+        return error_input("digest_mismatch", "the image has the digest %s, not %s", digest.text,
+                           arrival->spec.image_digest);
     return fsync(arrival->image) < 0 ? error_host(errno, "sync the image") : NULL;
 }
 
 /* The layer gets an id of our own, so that no sender can choose what it stands for here. */
-static struct error *receive_layer(struct arrival *arrival, struct parcel_reader *reader, enum layer_content content, int *fd)
+static struct error *receive_layer(struct arrival *arrival, struct parcel_reader *reader,
+                                   enum layer_content content, int *fd)
 {
-    struct layer_info info = {content, .size = spec_bytes(&arrival->spec, content), .id = arrival->chain.id,
+    struct layer_info info = {content, .size = spec_bytes(&arrival->spec, content),
+                              .id = arrival->chain.id,
                               .parent = layer_id_of(json_text_at(arrival->base, "layer"))};
     uint64_t stored;
     TRY(store_create_nameless(arrival->fleet->store->layers_fd, fd));
@@ -144,7 +154,8 @@ static struct error *receive(struct arrival *arrival, struct parcel_reader *read
 {
     struct open_chain *chain = &arrival->chain;
     TRY(open_base(arrival));
-    TRY(json_true_at(arrival->manifest, "has_image") ? receive_image(arrival, reader) : open_present_image(arrival));
+    TRY(json_true_at(arrival->manifest, "has_image") ? receive_image(arrival, reader)
+                                                     : open_present_image(arrival));
     TRY(open_chain_extend(chain));
     TRY(random_bytes(&chain->id, sizeof chain->id));
     TRY(receive_layer(arrival, reader, LAYER_MEMORY, &chain->memory[chain->depth - 1]));
@@ -155,7 +166,8 @@ static struct error *receive(struct arrival *arrival, struct parcel_reader *read
     const char *stated = json_text_at(arrival->manifest, "digest");
     TRY(snapshot_digest_compute(chain, &arrival->spec, &digest));
     if (!text_equal(digest.text, stated))
-        return error_input("digest_mismatch", "the snapshot has the digest %s, not %s", digest.text, stated);
+        return error_input("digest_mismatch", "the snapshot has the digest %s, not %s", digest.text,
+                           stated);
     return NULL;
 }
 
@@ -190,7 +202,8 @@ static struct error *restore_in(struct arrival *arrival, int directory_fd)
     return hypervisor_restore(hypervisor, &backends, chain, (uint32_t)arrival->spec.vcpus);
 }
 
-/* Only a hypervisor can tell whether the state is sound and suits this host's CPU. No guest runs. */
+/* Only a hypervisor can tell whether the state is sound and suits this host's CPU. No guest runs.
+ */
 static struct error *rehearse(struct arrival *arrival)
 {
     struct store *store = arrival->fleet->store;
@@ -208,8 +221,10 @@ static struct error *give_names(struct arrival *arrival, const char *layer)
     struct store *store = arrival->fleet->store;
     const struct open_chain *chain = &arrival->chain;
     TRY(images_keep_file(store, arrival->spec.image_digest, arrival->image));
-    TRY(store_link(chain->memory[chain->depth - 1], store->layers_fd, layer_file_of(layer, LAYER_MEMORY).text));
-    TRY(store_link(chain->disk[chain->depth - 1], store->layers_fd, layer_file_of(layer, LAYER_DISK).text));
+    TRY(store_link(chain->memory[chain->depth - 1], store->layers_fd,
+                   layer_file_of(layer, LAYER_MEMORY).text));
+    TRY(store_link(chain->disk[chain->depth - 1], store->layers_fd,
+                   layer_file_of(layer, LAYER_DISK).text));
     return store_sync_file(store->layers_fd, ".");
 }
 
@@ -219,16 +234,21 @@ static struct error *record(struct arrival *arrival, const struct id *id, const 
     AUTO_JSON json_t *base = NULL;
     HOLD(&store->lock);
     if (arrival->base)
-        TRY(error_wrap(snapshots_find(store, json_text_at(arrival->base, "id"), &base), "the base was deleted meanwhile"));
-    TRY(store_run(store, "INSERT INTO layers (id, parent, sealed, bytes, untidy) VALUES (?1, ?2, 1, ?3, 1)", "ssi", layer,
-                  json_text_at(base, "layer"), (int64_t)arrival->bytes));
+        TRY(error_wrap(snapshots_find(store, json_text_at(arrival->base, "id"), &base),
+                       "the base was deleted meanwhile"));
+    TRY(store_run(
+        store, "INSERT INTO layers (id, parent, sealed, bytes, untidy) VALUES (?1, ?2, 1, ?3, 1)",
+        "ssi", layer, json_text_at(base, "layer"), (int64_t)arrival->bytes));
     TRY(give_names(arrival, layer));
-    return store_run(store,
-                     "INSERT INTO snapshots (id, name, parent, layer, image_digest, spec, labels, digest,"
-                     "  bytes, pause_us, durable, created_ms) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, 0, 1, ?10)",
-                     "sssssjjsii", id->text, arrival->name, json_text_at(base, "id"), layer, arrival->spec.image_digest,
-                     arrival->spec.record, json_object_get(arrival->manifest, "labels"),
-                     json_text_at(arrival->manifest, "digest"), (int64_t)arrival->bytes, unix_now_ms());
+    return store_run(
+        store,
+        "INSERT INTO snapshots (id, name, parent, layer, image_digest, spec, labels, digest,"
+        "  bytes, pause_us, durable, created_ms) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, 0, 1, "
+        "?10)",
+        "sssssjjsii", id->text, arrival->name, json_text_at(base, "id"), layer,
+        arrival->spec.image_digest, arrival->spec.record,
+        json_object_get(arrival->manifest, "labels"), json_text_at(arrival->manifest, "digest"),
+        (int64_t)arrival->bytes, unix_now_ms());
 }
 
 static struct error *settle(struct arrival *arrival, json_t **snapshot)
@@ -254,9 +274,11 @@ static struct error *settle(struct arrival *arrival, json_t **snapshot)
     return snapshots_find(store, id.text, snapshot);
 }
 
-struct error *snapshot_import(struct fleet *fleet, parcel_input *input, void *context, const char *name, json_t **snapshot)
+struct error *snapshot_import(struct fleet *fleet, parcel_input *input, void *context,
+                              const char *name, json_t **snapshot)
 {
-    __attribute__((cleanup(arrival_close))) struct arrival arrival = {fleet, .name = name, .image = -1};
+    __attribute__((cleanup(arrival_close))) struct arrival arrival = {fleet, .name = name,
+                                                                      .image = -1};
     AUTO(parcel_reader_free) struct parcel_reader *reader = NULL;
     TRY(parcel_reader_new(input, context, &arrival.manifest, &reader));
     TRY(check_manifest(&arrival));

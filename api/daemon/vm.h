@@ -102,8 +102,6 @@ MUST_CHECK struct error *vm_change(struct vm *vm, const json_t *changes);
 
 /* The rest is for the holder of the turn. */
 
-
-
 /* Takes over a new process. It is refused if the VM has been destroyed meanwhile. */
 MUST_CHECK struct error *vm_set_process(struct vm *vm, struct hypervisor *hypervisor);
 

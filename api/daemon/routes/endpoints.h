@@ -36,4 +36,5 @@ extern const struct endpoint endpoint_put_image, endpoint_list_images, endpoint_
 
 /* snapshots.c */
 extern const struct endpoint endpoint_take_snapshot, endpoint_list_snapshots, endpoint_get_snapshot,
-    endpoint_delete_snapshot, endpoint_verify_snapshot, endpoint_export_snapshot, endpoint_import_snapshot;
+    endpoint_delete_snapshot, endpoint_verify_snapshot, endpoint_export_snapshot,
+    endpoint_import_snapshot;

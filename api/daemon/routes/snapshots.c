@@ -94,9 +94,11 @@ static struct error *export_snapshot(struct request *request)
 {
     struct parcel_writer *writer = NULL;
     bool with_image = !json_is_false(json_object_get(request->query, "image"));
-    TRY(error_wrap(snapshot_export(request->fleet->store, request->parameters[0], json_text_at(request->query, "base"), with_image, &writer),
+    TRY(error_wrap(snapshot_export(request->fleet->store, request->parameters[0],
+                                   json_text_at(request->query, "base"), with_image, &writer),
                    "export \"%s\"", request->parameters[0]));
-    return respond_stream(request, "application/zstd", (struct source){produce_parcel, close_parcel, writer});
+    return respond_stream(request, "application/zstd",
+                          (struct source){produce_parcel, close_parcel, writer});
 }
 
 const struct endpoint endpoint_export_snapshot = {export_snapshot, .query = export_query};
@@ -114,8 +116,11 @@ static struct error *read_body(void *request, struct span *piece)
 static struct error *import_snapshot(struct request *request)
 {
     AUTO_JSON json_t *snapshot = NULL;
-    TRY(error_wrap(snapshot_import(request->fleet, read_body, request, json_text_at(request->query, "name"), &snapshot), "import a snapshot"));
+    TRY(error_wrap(snapshot_import(request->fleet, read_body, request,
+                                   json_text_at(request->query, "name"), &snapshot),
+                   "import a snapshot"));
     return respond_snapshot(request, snapshot);
 }
 
-const struct endpoint endpoint_import_snapshot = {import_snapshot, .query = import_query, .uploads = true, .creates = true};
+const struct endpoint endpoint_import_snapshot = {import_snapshot, .query = import_query,
+                                                  .uploads = true, .creates = true};
