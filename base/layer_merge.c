@@ -26,10 +26,10 @@ static struct error *map_layers(const int *fds, size_t depth, struct layer_info 
     TRY(layer_map_load(fds, depth, whole, map));
 
     /* Layers from hosts with different page sizes have different units. */
-    for (size_t i = 0; i < map->count; i++) {
-        while ((map->pieces[i].extent.start | map->pieces[i].extent.length) % whole->unit != 0)
-            whole->unit /= 2;
-    }
+    uint64_t sizes = whole->unit;
+    for (size_t i = 0; i < map->count; i++)
+        sizes |= map->pieces[i].extent.start | map->pieces[i].extent.length;
+    whole->unit = (uint32_t)(sizes & -sizes);
     return NULL;
 }
 

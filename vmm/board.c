@@ -151,7 +151,7 @@ struct round {
 static struct error *make_round(void *context)
 {
     const struct round *round = context;
-    for (uint16_t i = 0; i < round->board->place_count; i++) {
+    for (size_t i = 0; i < round->board->place_count; i++) {
         struct virtio_mmio *place = round->board->places[i];
 
         switch (round->step) {
@@ -162,10 +162,10 @@ static struct error *make_round(void *context)
             virtio_mmio_resume(place);
             break;
         case SAVE:
-            TRY(virtio_mmio_save(place, round->writer, i));
+            TRY(virtio_mmio_save(place, round->writer, (uint16_t)i));
             break;
         case LOAD:
-            TRY(virtio_mmio_load(place, round->reader, i));
+            TRY(virtio_mmio_load(place, round->reader, (uint16_t)i));
             break;
         }
     }

@@ -46,7 +46,7 @@ TEST(a_layer_reads_back_as_written)
     assert_ok(layer_read(fd, &layer));
     ck_assert(layer->sealed);
     ck_assert_uint_eq(layer->extent_count, 3);
-    ck_assert_mem_eq(layer->extents, extents, sizeof extents);
+    ck_assert(memcmp(layer->extents, extents, sizeof extents) == 0);
 
     AUTO_FREE void *state = NULL;
     size_t size;

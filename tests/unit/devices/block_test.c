@@ -241,19 +241,20 @@ TEST(every_layer_of_an_overlay_keeps_its_own_disk_and_the_image_never_changes)
     memcpy(image, disk->expected, IMAGE_BYTES);
 
     int layers[DEPTH];
-    for (uint8_t i = 0; i < DEPTH; i++) {
+    for (size_t i = 0; i < DEPTH; i++) {
         if (i != 2)
             change_at_random(disk, 10 + i, DISK_BYTES);
         assert_holds(disk, disk->expected, DISK_BYTES);
-        layers[i] = checkpoint(disk, i + 1);
+        layers[i] = checkpoint(disk, (uint8_t)(i + 1));
         assert_holds(disk, disk->expected, DISK_BYTES);
         memcpy(history[i], disk->expected, DISK_BYTES);
     }
     assert_file_holds(disk->file, image);
 
-    for (uint8_t i = 0; i < DEPTH; i++) {
+    for (size_t i = 0; i < DEPTH; i++) {
         AUTO(disk_free) struct disk *clone = overlay_disk();
-        assert_ok(overlay_load(clone->overlay, layers, i + 1, &(struct layer_id){{i + 1}}));
+        assert_ok(
+            overlay_load(clone->overlay, layers, i + 1, &(struct layer_id){{(uint8_t)(i + 1)}}));
         assert_holds(clone, history[i], DISK_BYTES);
         memcpy(clone->expected, history[i], DISK_BYTES);
         change_at_random(clone, 99, DISK_BYTES);
