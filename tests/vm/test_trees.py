@@ -261,7 +261,7 @@ def test_memory_that_the_guest_frees_returns_to_the_host_and_stays_out_of_snapsh
 def test_deleting_snapshots_in_any_order_frees_what_no_one_needs(start_daemon):
     daemon = start_daemon()
     vm = with_probe(daemon.create())
-    empty, pages = stored_bytes(daemon), 8 * PAGES_PER_MIB
+    boot_layer, empty, pages = daemon.files("layers"), stored_bytes(daemon), 8 * PAGES_PER_MIB
     snapshots = []
     for tag in range(1, 5):
         vm.run(f"probe stamp /dev/shm/file 0 {pages} {tag}; probe stamp direct:/file {tag} 1 {tag}")
@@ -278,7 +278,7 @@ def test_deleting_snapshots_in_any_order_frees_what_no_one_needs(start_daemon):
         stamps = guest.run("probe stamps /dev/shm/file; probe stamps direct:/file")
         assert stamps == f"4*{pages}\n0*1 1*1 2*1 3*1 4*1\n"
     daemon.clear()
-    wait_for(lambda: stored_bytes(daemon) == empty, "the layers to go")
+    wait_for(lambda: daemon.files("layers") == boot_layer, "the layers to go")
 
 
 def open_layers(vm):
