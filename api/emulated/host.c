@@ -10,6 +10,7 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <time.h>
 
 #include "api/emulated/initramfs.h"
 #include "api/emulated/plan.h"
@@ -163,6 +164,14 @@ static struct error *read_console(struct host *host)
     return NULL;
 }
 
+/* The emulated clock chip gives only whole seconds, and guests take their time from this host. */
+static struct error *send_time(const struct host *host)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return write_all(host->control, &now, sizeof(now));
+}
+
 static struct error *read_report(struct host *host)
 {
     struct report report;
@@ -170,7 +179,9 @@ static struct error *read_report(struct host *host)
     if (report.type == REPORT_STARTED) {
         host->started = true;
         host->deadline_us = 0;
-    } else if (report.type == REPORT_LISTENING) {
+        return send_time(host);
+    }
+    if (report.type == REPORT_LISTENING) {
         host->listening = true;
     } else {
         host->ended = true;

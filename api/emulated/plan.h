@@ -39,7 +39,7 @@ enum service {
     SERVICE_STDIN = STDIN_FILENO,
     SERVICE_STDOUT = STDOUT_FILENO,
     SERVICE_STDERR = STDERR_FILENO,
-    SERVICE_CONTROL, /* inward: a byte for each signal to the command; outward: reports */
+    SERVICE_CONTROL, /* inward: a timespec, then a byte for each signal; outward: reports */
     SERVICE_CLIENT,  /* a connection to PLAN_SOCKET */
 };
 

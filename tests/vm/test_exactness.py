@@ -5,6 +5,7 @@ import re
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 
@@ -36,8 +37,9 @@ def test_a_late_restore_has_the_hosts_time_and_goes_on_with_its_own_uptime(daemo
     start = time.time()
     copy = daemon.create(snapshot=snapshot["id"])
     before = time.time()
-    now, later_uptime, _ = map(float, copy.run("date +%s; cat /proc/uptime").split())
-    assert before - 2 < now < time.time() + 1
+    now = datetime.fromisoformat(copy.run("touch /now; stat -c %y /now").strip().replace(" +", "+"))
+    assert before - 1 < now.timestamp() < time.time() + 1
+    later_uptime = float(copy.run("cat /proc/uptime").split()[0])
     assert 0 < later_uptime - uptime < saving_took + time.time() - start + 1
     vm.resume()
     for guest in vm, copy:

@@ -11,6 +11,7 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <termios.h>
+#include <time.h>
 
 #include "api/emulated/init/system.h"
 #include "api/emulated/plan.h"
@@ -29,6 +30,7 @@ struct init {
     int child_signals;
     pid_t command; /* 0 once it has ended */
     bool awaiting_listener;
+    bool has_time;
 };
 
 static struct error *read_plan(struct buffer *plan)
@@ -139,6 +141,14 @@ static struct error *reap_children(struct init *init)
     return NULL;
 }
 
+static struct error *take_time(struct init *init)
+{
+    struct timespec now;
+    TRY(read_all(init->control, &now, sizeof(now)));
+    init->has_time = true;
+    return clock_settime(CLOCK_REALTIME, &now) < 0 ? error_host(errno, "set the clock") : NULL;
+}
+
 /* The whole process group gets it, as from a terminal; the command alone, until it has one. */
 static struct error *pass_signal(const struct init *init)
 {
@@ -170,7 +180,7 @@ static struct error *handle_events(struct init *init)
     if (polled[0].revents)
         TRY(tunnel_step(init->tunnel));
     if (polled[1].revents)
-        TRY(pass_signal(init));
+        TRY(init->has_time ? pass_signal(init) : take_time(init));
     if (polled[2].revents)
         TRY(reap_children(init));
     return init->awaiting_listener ? check_listener(init) : NULL;
