@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 
+#include "base/io.h"
 #include "base/text.h"
 
 static bool parse_host(const char *text, size_t length, uint32_t *host)
@@ -50,6 +51,25 @@ struct error *network_check(const json_t *network)
     return NULL;
 }
 
+/*
+ * A VM's ring holds its TAP device too, and the kernel tears a ring down some time after its
+ * process has ended, with no event to wait for. Leaves errno set if it fails.
+ */
+static bool attach(int fd, struct ifreq *request)
+{
+    enum {
+        STEP_US = 2000,
+        PATIENCE_US = 3000000
+    };
+    uint64_t deadline_us = monotonic_us() + PATIENCE_US;
+    while (ioctl(fd, TUNSETIFF, request) < 0) {
+        if (errno != EBUSY || monotonic_us() >= deadline_us)
+            return false;
+        usleep(STEP_US);
+    }
+    return true;
+}
+
 struct error *network_open_tap(const json_t *network, int *fd)
 {
     const char *name = json_text_at(network, "tap");
@@ -63,7 +83,7 @@ struct error *network_open_tap(const json_t *network, int *fd)
         return error_host(errno, "open /dev/net/tun");
     struct ifreq request = {.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR};
     snprintf(request.ifr_name, sizeof request.ifr_name, "%s", name);
-    if (ioctl(*fd, TUNSETIFF, &request) == 0)
+    if (attach(*fd, &request))
         return NULL;
     if (errno == EBUSY)
         return error_input("tap_in_use", "the TAP device \"%s\" is in use", name);

@@ -120,6 +120,15 @@ def test_tap_carries_tcp_and_udp_with_offloads(daemon, vcpus):
     assert_network_works(restored(vm, network=TAP))
 
 
+def test_a_tap_is_one_vms_alone_and_free_as_soon_as_that_is_destroyed(daemon):
+    vm = daemon.create(network=TAP)
+    daemon.request("POST", "/v1/vms", {"network": TAP}).expect_error(409, "tap_in_use")
+    for _ in range(10):
+        vm.destroy()
+        vm = daemon.create(network=TAP)
+    assert GUEST_ADDRESS in vm.run("ip address show eth0")
+
+
 def assert_vsock_works(vm, path):
     assert_echoes(connect_vsock(path, 7), 4 * MIB)
     streams = [connect_vsock(path, 7) for _ in range(24)]
