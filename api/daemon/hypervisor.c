@@ -13,7 +13,9 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
+#include "api/assets.h"
 #include "base/io.h"
+#include "base/text.h"
 #include "vmm/control.h"
 
 #define SOCKET_NAME "control"
@@ -225,8 +227,7 @@ static struct error *start_process(const char *program, int listener, pid_t *pid
     return result ? error_host(result, "start \"%s\"", program) : NULL;
 }
 
-struct error *hypervisor_spawn(const char *program, int directory_fd,
-                               struct hypervisor **hypervisor)
+struct error *hypervisor_spawn(const char *assets, int directory_fd, struct hypervisor **hypervisor)
 {
     struct sockaddr_un address = socket_address(directory_fd);
     AUTO_CLOSE int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
@@ -237,7 +238,8 @@ struct error *hypervisor_spawn(const char *program, int directory_fd,
     /* Connected from the start, so it ends by itself if we do before its guest has run. */
     AUTO(hypervisor_release) struct hypervisor *new = NULL;
     TRY(dial(directory_fd, &new));
-    TRY(start_process(program, listener, &new->pid));
+    AUTO_FREE char *program = text_format("%s/" ASSET_HYPERVISOR, assets);
+    TRY(program ? start_process(program, listener, &new->pid) : error_no_memory());
     fd_close(&listener);
     TRY(say_hello(new, NULL));
     *hypervisor = TAKE(new);

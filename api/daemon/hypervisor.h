@@ -18,11 +18,11 @@
 struct hypervisor;
 
 /*
- * Starts `program` with a socket that listens as "control" in the directory `directory_fd`. Once
- * its guest has run, the process outlives this one, and waits there for the next daemon to adopt
- * it.
+ * Starts the cloche-vm of `assets` with a socket that listens as "control" in the directory
+ * `directory_fd`. Once its guest has run, the process outlives this one, and waits there for the
+ * next daemon to adopt it.
  */
-MUST_CHECK struct error *hypervisor_spawn(const char *program, int directory_fd,
+MUST_CHECK struct error *hypervisor_spawn(const char *assets, int directory_fd,
                                           struct hypervisor **hypervisor);
 
 /*

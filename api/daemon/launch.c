@@ -45,8 +45,7 @@ static struct error *open_backends(struct vm *vm, struct hypervisor_backends *ba
 static struct error *spawn_process(struct vm *vm)
 {
     struct hypervisor *hypervisor = NULL;
-    AUTO_FREE char *program = text_format("%s/" ASSET_HYPERVISOR, vm->fleet->settings.assets);
-    TRY(program ? hypervisor_spawn(program, vm->directory_fd, &hypervisor) : error_no_memory());
+    TRY(hypervisor_spawn(vm->fleet->settings.assets, vm->directory_fd, &hypervisor));
     return vm_set_process(vm, hypervisor);
 }
 

@@ -48,6 +48,12 @@ const char *request_header(const struct request *request, const char *name);
  */
 MUST_CHECK struct error *request_read(struct request *request, struct span *piece);
 
+/* The same, for a reader that takes a callback. */
+static inline struct error *request_read_callback(void *request, struct span *piece)
+{
+    return request_read(request, piece);
+}
+
 /* Takes `value`, which is NULL if making it ran out of memory. */
 MUST_CHECK struct error *respond_json(struct request *request, json_t *value);
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "api/assets.h"
 #include "api/daemon/bounds.h"
 #include "api/daemon/fields.h"
 #include "api/daemon/images.h"
@@ -197,8 +196,7 @@ static struct error *restore_in(struct arrival *arrival, int directory_fd)
         backends.drives[backends.drive_count].read_only = true;
     }
     AUTO(hypervisor_release) struct hypervisor *hypervisor = NULL;
-    AUTO_FREE char *program = text_format("%s/" ASSET_HYPERVISOR, arrival->fleet->settings.assets);
-    TRY(program ? hypervisor_spawn(program, directory_fd, &hypervisor) : error_no_memory());
+    TRY(hypervisor_spawn(arrival->fleet->settings.assets, directory_fd, &hypervisor));
     return hypervisor_restore(hypervisor, &backends, chain, (uint32_t)arrival->spec.vcpus);
 }
 

@@ -20,11 +20,6 @@ static struct error *show_image(struct request *request)
 
 const struct endpoint endpoint_get_image = {show_image};
 
-static struct error *read_body(void *request, struct span *piece)
-{
-    return request_read(request, piece);
-}
-
 /* Most of the work comes after the body's end. A daemon that stops hangs up on its clients, too. */
 static struct error *check_client(void *context)
 {
@@ -39,7 +34,7 @@ static struct error *import_body(struct request *request)
     struct store *store = request->fleet->store;
     struct utsname host;
     uname(&host);
-    struct import import = {.read = read_body,
+    struct import import = {.read = request_read_callback,
                             .check = check_client,
                             .context = request,
                             .architecture = import_architecture(host.machine),

@@ -108,15 +108,10 @@ static const struct field import_query[] = {
     {0},
 };
 
-static struct error *read_body(void *request, struct span *piece)
-{
-    return request_read(request, piece);
-}
-
 static struct error *import_snapshot(struct request *request)
 {
     AUTO_JSON json_t *snapshot = NULL;
-    TRY(error_wrap(snapshot_import(request->fleet, read_body, request,
+    TRY(error_wrap(snapshot_import(request->fleet, request_read_callback, request,
                                    json_text_at(request->query, "name"), &snapshot),
                    "import a snapshot"));
     return respond_snapshot(request, snapshot);
