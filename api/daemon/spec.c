@@ -59,9 +59,36 @@ struct error *spec_open_drive(const json_t *drive, int *fd)
     bool read_only = json_true_at(drive, "read_only");
     AUTO_JSON json_t *version = NULL;
     TRY(open_drive(path, read_only, fd, &version));
-    if (read_only && !json_equal(version, json_object_get(drive, "version")))
+    const json_t *recorded = json_object_get(drive, "version");
+    if (recorded && !json_equal(version, recorded))
         return error_input("drive_changed", "the drive \"%s\" has changed: it was %s, and is %s",
                            path, json_text_at(drive, "version"), json_string_value(version));
+    return NULL;
+}
+
+static struct error *pin_drive(json_t *drive)
+{
+    const char *path = json_text_at(drive, "path");
+    AUTO_CLOSE int fd = -1;
+    AUTO_JSON json_t *version = NULL;
+    if (json_true_at(drive, "read_only"))
+        return spec_open_drive(drive, &fd);
+    TRY(open_drive(path, false, &fd, &version));
+    if (fsync(fd) < 0)
+        return error_host(errno, "sync the drive \"%s\"", path);
+    return json_put(drive, "version", TAKE(version));
+}
+
+struct error *spec_pin_drives(const struct spec *spec, json_t **record)
+{
+    AUTO_JSON json_t *new = json_deep_copy(spec->record);
+    if (!new)
+        return error_no_memory();
+    size_t index;
+    json_t *drive;
+    json_array_foreach(json_object_get(new, "drives"), index, drive)
+        TRY(pin_drive(drive));
+    *record = TAKE(new);
     return NULL;
 }
 
@@ -79,8 +106,9 @@ static struct error *record_drives(const json_t *requested, json_t *drives)
         /* A later daemon may have another working directory. */
         AUTO_FREE char *absolute = path[0] == '/' ? NULL : realpath(path, NULL);
         if (json_array_append_new(drives,
-                                  json_pack("{s:s, s:b, s:O}", "path", absolute ? absolute : path,
-                                            "read_only", read_only, "version", version)) < 0)
+                                  json_pack("{s:s, s:b, s:O*}", "path", absolute ? absolute : path,
+                                            "read_only", read_only, "version",
+                                            read_only ? version : NULL)) < 0)
             return error_no_memory();
     }
     return NULL;

@@ -33,8 +33,11 @@ MUST_CHECK struct error *spec_from_snapshot(const json_t *request, const json_t 
 /* Adds the public part to the description of a VM or a snapshot. */
 MUST_CHECK struct error *spec_describe(const json_t *record, json_t *description);
 
-/* Opens one of `drives`. A read-only one must be as it was when the first VM got it. */
+/* Opens one of `drives`. One that is read-only or pinned must be as it was recorded. */
 MUST_CHECK struct error *spec_open_drive(const json_t *drive, int *fd);
+
+/* Syncs the writable drives of a paused VM, and gives a record that pins them as they are now. */
+MUST_CHECK struct error *spec_pin_drives(const struct spec *spec, json_t **record);
 
 /* Refuses a VM with a writable drive, which no snapshot would hold. */
 MUST_CHECK struct error *spec_check_savable(const struct spec *spec);
