@@ -22,6 +22,9 @@ static const struct flag serve_flags[] = {
     {"cpu", 0, FLAG_TEXT, "MODEL", "what guests see: host (default), or a baseline like x86-64-v3"},
     {"max-vms", 0, FLAG_NUMBER, "N", "refuse VMs beyond this many (default: 2048)"},
     {"max-memory-mib", 0, FLAG_MIB, "SIZE", "refuse VMs beyond this much guest memory in all"},
+    {"client-timeout", 0, FLAG_NUMBER, "SECONDS", "hang up on a silent client (default: 300)"},
+    {"on-exit", 0, FLAG_TEXT, "ACTION",
+     "for the VMs at the end: suspend (default), keep or destroy"},
     {"temporary", 0, FLAG_SWITCH, NULL,
      "start with an empty state directory, and remove it at the end"},
     {"quiet", 'q', FLAG_SWITCH, NULL, "do not announce the socket"},
@@ -44,6 +47,29 @@ static struct error *choose_accelerator(const char *mode, bool *emulated)
     if (problem)
         log_line("%s", problem->message);
     *emulated = problem && !forced;
+    return NULL;
+}
+
+static const char *const on_exit_names[] = {
+    [ON_EXIT_SUSPEND] = "suspend", [ON_EXIT_KEEP] = "keep", [ON_EXIT_DESTROY] = "destroy"};
+
+static struct error *choose_on_exit(const char *name, bool temporary, bool emulated,
+                                    enum on_exit *action)
+{
+    size_t index = 0;
+    if (!name)
+        name = on_exit_names[temporary ? ON_EXIT_DESTROY : ON_EXIT_SUSPEND];
+    while (index < ARRAY_SIZE(on_exit_names) && !text_equal(on_exit_names[index], name))
+        index++;
+    if (index == ARRAY_SIZE(on_exit_names))
+        return error_input("usage", "--on-exit is suspend, keep or destroy, not \"%s\"", name);
+    if (temporary && index != ON_EXIT_DESTROY)
+        return error_input("usage", "--temporary would remove the VMs that --on-exit %s leaves",
+                           name);
+    if (emulated && index == ON_EXIT_KEEP)
+        return error_input("usage", "--on-exit keep needs KVM: the emulated host ends with the "
+                                    "daemon, and its VMs with it. Use --on-exit suspend");
+    *action = (enum on_exit)index;
     return NULL;
 }
 
@@ -78,9 +104,13 @@ static struct error *serve_emulated(const char *state_dir, int listener,
     AUTO_FREE char *max_vms = text_format("--max-vms=%llu", (unsigned long long)settings->max_vms);
     AUTO_FREE char *max_memory =
         text_format("--max-memory-mib=%llu", (unsigned long long)settings->max_memory_mib);
-    if (!max_vms || !max_memory)
+    AUTO_FREE char *timeout = text_format("--client-timeout=%u", settings->client_timeout_s);
+    if (!max_vms || !max_memory || !timeout)
         return error_no_memory();
-    const char *arguments[] = {"--quiet", "--cpu", settings->cpu_model, max_vms, max_memory, NULL};
+    const char *arguments[] = {
+        "--quiet",  "--cpu", settings->cpu_model, max_vms,
+        max_memory, timeout, "--on-exit",         on_exit_names[settings->on_exit],
+        NULL};
     return emulated_serve(
         &(struct emulated_serve_options){settings->assets, state_dir, listener, arguments});
 }
@@ -95,8 +125,13 @@ static struct error *serve(struct invocation *invocation)
     bool emulated, temporary = json_true_at(flags, "temporary");
     if (!socket_path || !state_dir)
         return error_no_memory();
+    int64_t timeout_s = json_integer_at(flags, "client-timeout", DEFAULT_CLIENT_TIMEOUT_S);
+    if (timeout_s < 1 || timeout_s > LIMIT_CLIENT_TIMEOUT_S)
+        return error_input("usage", "--client-timeout is from 1 to %d", LIMIT_CLIENT_TIMEOUT_S);
     TRY(assets_find(&assets));
     TRY(choose_accelerator(json_text_at(flags, "accel"), &emulated));
+    enum on_exit action = ON_EXIT_SUSPEND;
+    TRY(choose_on_exit(json_text_at(flags, "on-exit"), temporary, emulated, &action));
     TRY(lock_state(state_dir, temporary, &lock));
     make_parents(socket_path, 0700);
     TRY(unix_listen(socket_path, &listener));
@@ -109,6 +144,8 @@ static struct error *serve(struct invocation *invocation)
         .cpu_model = cpu_model ? cpu_model : "host",
         .max_vms = (uint64_t)json_integer_at(flags, "max-vms", DEFAULT_MAX_VMS),
         .max_memory_mib = (uint64_t)json_integer_at(flags, "max-memory-mib", 0),
+        .client_timeout_s = (unsigned)timeout_s,
+        .on_exit = action,
     };
     struct error *error = emulated ? serve_emulated(state_dir, listener, &settings)
                                    : daemon_run(state_dir, listener, settings);
@@ -121,7 +158,7 @@ static struct error *serve(struct invocation *invocation)
 const struct verb verb_serve = {
     .name = "serve",
     .summary = "Run the daemon in the foreground",
-    .details = "SIGTERM or Ctrl-C destroys its VMs and ends it. Snapshots and images stay.",
+    .details = "SIGTERM or Ctrl-C ends it. It suspends its VMs, and the next daemon resumes them.",
     .examples = "cloche serve\n"
                 "cloche serve --socket /run/cloche.sock --state-dir /var/lib/cloche --accel kvm",
     .flags = {serve_flags},

@@ -17,6 +17,8 @@
 /* The caller holds the VM's lock. */
 static struct error *interrupted(const struct vm *vm)
 {
+    if (vm->calls_ended)
+        return error_input("shutting_down", "the daemon is shutting down");
     return error_input(vm->interruption, "the VM \"%s\" was %s during the call", vm_title(vm),
                        text_equal(vm->interruption, "vm_reset") ? "reset" : "suspended");
 }
@@ -32,7 +34,8 @@ static struct error *enter(struct agent_call *call, bool has_turn, struct hyperv
 {
     struct vm *vm = call->vm;
     HOLD(&vm->lock);
-    if (!has_turn && !vm->takes_calls)
+    LIST_INSERT_HEAD(&vm->calls, call, link);
+    if (vm->calls_ended || (!has_turn && !vm->takes_calls))
         return interrupted(vm);
     call->epoch = vm->epoch;
     if (vm->idle_count)
@@ -52,8 +55,10 @@ static struct error *connect_to_agent(struct agent_call *call, bool has_turn)
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_host(errno, "make a socket pair");
-    call->channel.fd = pair[0];
     AUTO_CLOSE int far_end = pair[1];
+    pthread_mutex_lock(&call->vm->lock);
+    call->channel.fd = pair[0];
+    pthread_mutex_unlock(&call->vm->lock);
     AUTO(error_free)
     struct error *error = hypervisor_connect(hypervisor, AGENT_PORT, far_end, false);
     /* A reset that came first would not cut this connection, and its guest may not know who it is.
@@ -69,6 +74,7 @@ static struct error *begin(struct vm *vm, enum message_type type, int client_fd,
     if (!new)
         return error_no_memory();
     *new = (struct agent_call){
+        .tunnel_fd = -1,
         .vm = vm_retain(vm),
         .channel = {.fd = -1, .message_max = AGENT_ANSWER_MAX},
         .client_fd = client_fd,
@@ -107,15 +113,39 @@ void agent_call_close(struct agent_call *call)
         return;
     struct vm *vm = call->vm;
     struct channel *channel = &call->channel;
-    if (call->answered && !channel_unsent(channel) && !channel_unparsed(channel).size) {
-        HOLD(&vm->lock);
-        if (vm->idle_count < VM_IDLE_CHANNELS_MAX && !vm->reason && call->epoch == vm->epoch)
-            vm->idle_channels[vm->idle_count++] = TAKE_FD(channel->fd);
-    }
+    bool reusable = call->answered && !channel_unsent(channel) && !channel_unparsed(channel).size;
+    pthread_mutex_lock(&vm->lock);
+    LIST_REMOVE(call, link);
+    if (reusable && vm->idle_count < VM_IDLE_CHANNELS_MAX && !vm->reason &&
+        call->epoch == vm->epoch)
+        vm->idle_channels[vm->idle_count++] = TAKE_FD(channel->fd);
+    pthread_mutex_unlock(&vm->lock);
     fd_close(&channel->fd);
     channel_release(channel);
     vm_release(vm);
     free(call);
+}
+
+void agent_call_set_tunnel(struct agent_call *call, int fd)
+{
+    HOLD(&call->vm->lock);
+    call->tunnel_fd = fd;
+    if (call->vm->calls_ended)
+        shutdown(fd, SHUT_RDWR);
+}
+
+void agent_calls_end(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    vm->calls_ended = true;
+    vm->epoch++;
+    struct agent_call *call;
+    LIST_FOREACH(call, &vm->calls, link) {
+        if (call->channel.fd >= 0)
+            shutdown(call->channel.fd, SHUT_RDWR);
+        if (call->tunnel_fd >= 0)
+            shutdown(call->tunnel_fd, SHUT_RDWR);
+    }
 }
 
 /* Takes an error of the channel, and blames the VM's end if that is the cause. */

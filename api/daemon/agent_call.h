@@ -9,6 +9,9 @@
 #include "rootfs/protocol/channel.h"
 
 struct agent_call {
+    LIST_ENTRY(agent_call) link; /* under the VM's lock, as is `tunnel_fd` */
+    int tunnel_fd;
+
     struct vm *vm;
     struct channel channel;
     int client_fd;          /* the call fails when this hangs up; may be -1 */
@@ -34,6 +37,13 @@ MUST_CHECK struct error *agent_call_open_at_once(struct vm *vm, enum message_typ
 /* The connection is kept for a later call if this one came to its end. */
 void agent_call_close(struct agent_call *call);
 DEFINE_AUTO(struct agent_call *, agent_call_close)
+
+/* Names the client's socket of an upgraded request. It must stay open until the call is closed. */
+void agent_call_set_tunnel(struct agent_call *call, int fd);
+
+/* Cuts the VM's calls and tunnels, and refuses later ones. Their commands go on in the background.
+ */
+void agent_calls_end(struct vm *vm);
 
 /* The next message. The last is DONE. */
 MUST_CHECK struct error *agent_call_next(struct agent_call *call, struct message *message);

@@ -13,12 +13,18 @@
 #define LIMIT_IDEMPOTENCY_KEY_BYTES 255
 #define LIMIT_PAGE_ITEMS 1000
 #define LIMIT_HTTP_CONNECTIONS 4096
+#define LIMIT_IDLE_CONNECTIONS 1024
 #define LIMIT_FORK_COUNT 1024
 #define LIMIT_BOOT_SNAPSHOTS 64
 #define LIMIT_IMPORTS 16
 
 #define LIMIT_BODY_BYTES (1 * MIB)
 #define LIMIT_COMMAND_BODY_BYTES (192 * MIB)
+
+/* Bodies and answers in memory: each request may hold the first, and all together a 16th of the
+ * host's memory beyond that, or else the second. */
+#define REQUEST_ALLOWANCE_BYTES (64 * KIB)
+#define LIMIT_HELD_BYTES_LEAST (512 * MIB)
 
 /* A mebibyte of arguments, and room for the command that takes them. */
 #define LIMIT_ARGV_BYTES (1280 * KIB)
@@ -34,6 +40,9 @@
 
 /* How long an agent may be silent when it has nothing to wait for. */
 #define AGENT_PATIENCE_MS 120000
+
+#define LIMIT_CLIENT_TIMEOUT_S 86400
+#define DEFAULT_CLIENT_TIMEOUT_S 300
 
 #define DEFAULT_VCPUS 1
 #define DEFAULT_MEMORY_MIB 256

@@ -12,7 +12,6 @@
 
 static struct error *check_possible(struct vm *vm)
 {
-    TRY(spec_check_savable(&vm->spec));
     AUTO_JSON json_t *chain = NULL;
     TRY(layers_chain(vm->fleet->store, vm->head.text, &chain));
     if (json_array_size(chain) >= LAYER_CHAIN_MAX)
@@ -64,6 +63,8 @@ static struct error *save(struct vm *vm, struct checkpoint *checkpoint)
 struct error *checkpoint_make(struct vm *vm, struct checkpoint *checkpoint)
 {
     TRY(vm_check_alive(vm));
+    if (!checkpoint->unshared)
+        TRY(spec_check_savable(&vm->spec));
     /* A suspended VM is its head already. */
     if (vm->hypervisor)
         TRY(save(vm, checkpoint));

@@ -5,6 +5,7 @@
 
 struct checkpoint {
     bool live, durable;
+    bool unshared; /* only the VM itself goes on from it, so it may have writable drives */
     uint64_t bytes, pause_us; /* results */
 };
 

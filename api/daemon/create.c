@@ -75,8 +75,7 @@ struct error *create_enrol(struct fleet *fleet, json_t *row, struct vm **vm)
 {
     struct id id;
     AUTO(vm_release) struct vm *new = NULL;
-    if (fleet->closing)
-        return error_input("shutting_down", "the daemon is shutting down");
+    TRY(fleet_check_open(fleet));
     TRY(id_new(ID_PREFIX_VM, &id));
     TRY(json_put(row, "id", json_string(id.text)));
     TRY(json_put(row, "created_ms", json_integer(unix_now_ms())));
@@ -138,11 +137,12 @@ struct error *create_publish(struct vm **vms, size_t count, int64_t expires_ms)
     for (size_t i = 0; i < count; i++)
         if (json_array_append_new(ids, json_string(vms[i]->id.text)) < 0)
             return error_no_memory();
+    HOLD(&fleet->lock);
+    TRY(fleet_check_open(fleet));
     TRY(store_run(
         fleet->store,
         "UPDATE vms SET ready = 1, expires_ms = ?2 WHERE id IN (SELECT value FROM json_each(?1))",
         "ji", ids, expires_ms));
-    HOLD(&fleet->lock);
     for (size_t i = 0; i < count; i++)
         show(vms[i], expires_ms);
     return NULL;

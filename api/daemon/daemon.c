@@ -3,9 +3,11 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "api/daemon/handover.h"
 #include "api/daemon/janitor.h"
 #include "api/daemon/server.h"
 #include "base/log.h"
+#include "base/thread.h"
 
 static void raise_descriptor_limit(void)
 {
@@ -44,17 +46,22 @@ struct error *daemon_run(const char *state_dir, int listener, struct fleet_setti
     struct store *store;
     struct server *server;
     struct janitor *janitor;
+    pthread_t greeter;
     TRY(store_open(state_dir, &store));
     fleet_init(&fleet, store, settings);
     TRY(fleet_recover(&fleet));
+    handover_resume(&fleet);
+    TRY(thread_start(&greeter, handover_greet, &fleet));
     TRY(janitor_start(&fleet, &janitor));
     TRY(server_start(&fleet, listener, &server));
 
     sigwait(&endings, &(int){0});
-    fleet_close(&fleet);
+    struct error *error = handover_close(&fleet);
     server_stop(server);
     janitor_stop(janitor);
+    pthread_join(greeter, NULL);
+    fleet_leave(&fleet);
     log_error(layers_sync_all(store));
     store_free(store);
-    return NULL;
+    return error;
 }

@@ -4,8 +4,8 @@
 #include "api/daemon/fleet.h"
 
 /*
- * Serves the API on `listener` until SIGTERM, SIGINT or SIGHUP, and then destroys the VMs that are
- * not suspended. The caller holds the state directory's lock, and has started no thread.
+ * Serves the API on `listener` until SIGTERM, SIGINT or SIGHUP, and then does with the VMs as
+ * `on_exit` says. The caller holds the state directory's lock, and has started no thread.
  */
 MUST_CHECK struct error *daemon_run(const char *state_dir, int listener,
                                     struct fleet_settings settings);

@@ -13,6 +13,7 @@ void fleet_init(struct fleet *fleet, struct store *store, struct fleet_settings 
 {
     *fleet = (struct fleet){store, settings, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&fleet->vms);
+    TAILQ_INIT(&fleet->left_running);
 }
 
 void fleet_insert(struct fleet *fleet, struct vm *vm)
@@ -83,7 +84,14 @@ static void remove_from_store(struct vm *vm)
     images_release(store, vm->spec.image_digest);
 }
 
-/* Ends the VM as far as this daemon goes. With `keep`, one that is suspended stays in the store. */
+static bool has_ended(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    return vm->reason;
+}
+
+/* Ends the VM as far as this daemon goes. With `keep`, it stays in the store and keeps its process.
+ */
 static void dismiss(struct vm *vm, bool keep)
 {
     struct fleet *fleet = vm->fleet;
@@ -92,17 +100,20 @@ static void dismiss(struct vm *vm, bool keep)
 
     /* First, so that whoever has the turn is not kept waiting by the process. */
     AUTO(hypervisor_release) struct hypervisor *hypervisor = vm_process(vm);
-    if (hypervisor)
+    if (hypervisor && !keep)
         hypervisor_kill(hypervisor);
     HOLD(&vm->turn);
     watcher_stop(vm);
     vsock_bridge_close(vm);
-    if (!keep || vm->state != VM_SUSPENDED)
+    if (!keep)
         remove_from_store(vm);
 
     HOLD(&fleet->lock);
     TAILQ_REMOVE(&fleet->vms, vm, link);
-    vm->references--;
+    if (keep && hypervisor)
+        TAILQ_INSERT_TAIL(&fleet->left_running, vm, link);
+    else
+        vm->references--;
     pthread_cond_broadcast(&fleet->changed);
 }
 
@@ -111,18 +122,42 @@ void fleet_destroy(struct vm *vm)
     dismiss(vm, false);
 }
 
-void fleet_close(struct fleet *fleet)
+/* A reference to a VM that has not finished starting and that nobody is destroying, or NULL. */
+static struct vm *close_and_find_starting(struct fleet *fleet)
 {
     HOLD(&fleet->lock);
     fleet->closing = true;
+    struct vm *vm;
+    TAILQ_FOREACH(vm, &fleet->vms, link) {
+        HOLD(&vm->lock);
+        if (!vm->visible && !vm->destroyed)
+            return vm_retain(vm);
+    }
+    return NULL;
+}
+
+void fleet_close(struct fleet *fleet)
+{
+    for (struct vm *vm; (vm = close_and_find_starting(fleet)); vm_release(vm))
+        fleet_destroy(vm);
+}
+
+void fleet_leave(struct fleet *fleet)
+{
+    HOLD(&fleet->lock);
     while (!TAILQ_EMPTY(&fleet->vms)) {
         AUTO(vm_release) struct vm *vm = vm_retain(TAILQ_FIRST(&fleet->vms));
         pthread_mutex_unlock(&fleet->lock);
-        dismiss(vm, true);
+        dismiss(vm, !has_ended(vm));
         pthread_mutex_lock(&fleet->lock);
         while (TAILQ_FIRST(&fleet->vms) == vm)
             pthread_cond_wait(&fleet->changed, &fleet->lock);
     }
+}
+
+struct error *fleet_check_open(const struct fleet *fleet)
+{
+    return fleet->closing ? error_input("shutting_down", "the daemon is shutting down") : NULL;
 }
 
 static struct error *adopt_process(struct vm *vm, const json_t *row)

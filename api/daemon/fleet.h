@@ -5,11 +5,20 @@
 
 #include "api/daemon/vm.h"
 
+/* What an orderly end of the daemon does with the VMs that are running or paused. */
+enum on_exit {
+    ON_EXIT_SUSPEND,
+    ON_EXIT_KEEP,
+    ON_EXIT_DESTROY,
+};
+
 struct fleet_settings {
     const char *assets;
     const char *cpu_model;
     uint64_t max_vms;
     uint64_t max_memory_mib; /* of all live VMs together, or 0 for no limit */
+    unsigned client_timeout_s;
+    enum on_exit on_exit;
 };
 
 struct fleet {
@@ -20,9 +29,10 @@ struct fleet {
     pthread_cond_t changed;        /* a VM or a pioneer has left its list */
     TAILQ_HEAD(vm_list, vm) vms;   /* in the order of their ids; each holds a reference */
     LIST_HEAD(, pioneer) pioneers; /* see boot_snapshots.c */
+    struct vm_list left_running;   /* their references are never released, which would kill them */
     bool closing;
 
-    atomic_uint imports; /* of images, under way */
+    atomic_uint imports; /* of images and snapshots, under way */
 };
 
 void fleet_init(struct fleet *fleet, struct store *store, struct fleet_settings settings);
@@ -31,8 +41,15 @@ void fleet_init(struct fleet *fleet, struct store *store, struct fleet_settings 
  */
 MUST_CHECK struct error *fleet_recover(struct fleet *fleet);
 
-/* Destroys every VM that is not suspended, and refuses new ones. */
+/* From now on no VM is started or brought back. Destroys those that are still starting. */
 void fleet_close(struct fleet *fleet);
+
+/* Fails after that. The caller holds the fleet's lock. */
+MUST_CHECK struct error *fleet_check_open(const struct fleet *fleet);
+
+/* Once no request is left: removes the VMs that have ended, and leaves the rest to the next daemon.
+ */
+void fleet_leave(struct fleet *fleet);
 
 /* By id or name. Returns a reference. */
 MUST_CHECK struct error *fleet_find(struct fleet *fleet, const char *key, struct vm **vm);

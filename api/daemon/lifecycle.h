@@ -8,6 +8,13 @@ MUST_CHECK struct error *lifecycle_pause(struct vm *vm);
 MUST_CHECK struct error *lifecycle_resume(struct vm *vm);
 MUST_CHECK struct error *lifecycle_suspend(struct vm *vm);
 
+/* For the daemon's end. The next one resumes the VM unless it was paused. Writable drives may stay.
+ */
+MUST_CHECK struct error *lifecycle_suspend_until_next_start(struct vm *vm);
+
+/* Undoes that, or a suspend that the daemon's death cut short. Does not wait for the guest. */
+MUST_CHECK struct error *lifecycle_resume_if_due(struct vm *vm);
+
 /* For a tool call: waits for a reset to end, and brings back a suspended VM. Fails if it is paused.
  */
 MUST_CHECK struct error *lifecycle_await_calls(struct vm *vm);

@@ -4,6 +4,7 @@
 #include <microhttpd.h>
 #include <string.h>
 
+#include "api/daemon/bounds.h"
 #include "api/daemon/status.h"
 #include "api/daemon/upload.h"
 #include "base/log.h"
@@ -18,6 +19,51 @@ const char *request_header(const struct request *request, const char *name)
 struct error *request_read(struct request *request, struct span *piece)
 {
     return upload_take(request->upload, piece);
+}
+
+/* What all requests hold beyond their allowances. */
+static _Atomic uint64_t all_held_bytes;
+
+uint64_t request_held_limit(void)
+{
+    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    return MAX(memory / 16, LIMIT_HELD_BYTES_LEAST);
+}
+
+static uint64_t beyond_allowance(uint64_t bytes)
+{
+    return bytes - MIN(bytes, REQUEST_ALLOWANCE_BYTES);
+}
+
+static void set_held(struct request *request, uint64_t bytes)
+{
+    all_held_bytes += beyond_allowance(bytes) - beyond_allowance(request->held_bytes);
+    request->held_bytes = bytes;
+}
+
+struct error *request_hold(struct request *request, size_t bytes)
+{
+    set_held(request, request->held_bytes + bytes);
+    if (!beyond_allowance(request->held_bytes) || all_held_bytes <= request_held_limit())
+        return NULL;
+    set_held(request, 0);
+    return error_input("host_full",
+                       "the requests under way hold %llu MiB of bodies and output, which is the "
+                       "limit; files and events are streamed, and do not count",
+                       (unsigned long long)(request_held_limit() / MIB));
+}
+
+struct error *request_import(struct request *request,
+                             struct error *(*import)(struct request *request))
+{
+    atomic_uint *imports = &request->fleet->imports;
+    struct error *error =
+        ++*imports <= LIMIT_IMPORTS
+            ? import(request)
+            : error_input("host_full", "%d imports are under way, which is the limit",
+                          LIMIT_IMPORTS);
+    --*imports;
+    return error;
 }
 
 static struct error *respond(struct request *request, struct MHD_Response *response,
@@ -37,6 +83,8 @@ struct error *respond_json(struct request *request, json_t *value)
     request->answer = value;
     AUTO_BUFFER struct buffer text = {0};
     json_append_line(&text, value);
+    /* The work is done, so its answer is never refused. It counts against later requests. */
+    set_held(request, MAX(request->held_bytes, text.size));
     struct MHD_Response *response =
         text.failed ? NULL
                     : MHD_create_response_from_buffer(text.size, text.data, MHD_RESPMEM_MUST_FREE);
@@ -107,6 +155,7 @@ struct error *respond_stream(struct request *request, const char *content_type,
         return error_no_memory();
     }
     stream->source = source;
+    request->streams = true;
     struct MHD_Response *response = MHD_create_response_from_callback(
         MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_stream, stream, close_stream);
     if (!response)
@@ -136,6 +185,7 @@ static void run_tunnel(void *argument, struct MHD_Connection *connection, void *
 struct error *respond_tunnel(struct request *request, struct tunnel tunnel)
 {
     request->tunnel = tunnel;
+    request->streams = true;
     request->status = MHD_HTTP_SWITCHING_PROTOCOLS;
     return respond(request, MHD_create_response_for_upgrade(run_tunnel, &request->tunnel),
                    MHD_HTTP_HEADER_UPGRADE, "tcp");
@@ -153,4 +203,5 @@ void request_release(struct request *request)
     json_decref(request->body);
     json_decref(request->answer);
     vm_release(request->vm);
+    set_held(request, 0);
 }

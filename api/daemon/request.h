@@ -25,6 +25,8 @@ struct request {
     json_t *answer; /* what respond_json was given */
     struct MHD_Response *response;
     unsigned status;
+    bool streams; /* the response is a stream or a tunnel */
+    uint64_t held_bytes;
     struct MHD_Connection *connection;
     struct upload *upload;
     struct tunnel tunnel;
@@ -53,6 +55,14 @@ static inline struct error *request_read_callback(void *request, struct span *pi
 {
     return request_read(request, piece);
 }
+
+/* Counts bytes that are in memory until the request ends. Fails if all requests hold too many. */
+MUST_CHECK struct error *request_hold(struct request *request, size_t bytes);
+uint64_t request_held_limit(void);
+
+/* Runs `import` as one of the LIMIT_IMPORTS that may be under way at once. */
+MUST_CHECK struct error *request_import(struct request *request,
+                                        struct error *(*import)(struct request *request));
 
 /* Takes `value`, which is NULL if making it ran out of memory. */
 MUST_CHECK struct error *respond_json(struct request *request, json_t *value);

@@ -7,6 +7,7 @@
 
 #include "api/daemon/bounds.h"
 #include "api/daemon/idempotency.h"
+#include "api/daemon/idlers.h"
 #include "api/daemon/routes.h"
 #include "api/daemon/upload.h"
 #include "base/text.h"
@@ -19,6 +20,7 @@ struct server {
     struct MHD_Daemon *library;
     struct fleet *fleet;
     struct idempotency idempotency;
+    struct idlers idlers;
 };
 
 /* A request, from its headers to the end of its response. */
@@ -89,7 +91,12 @@ static void take_piece(struct exchange *exchange, struct span piece)
         upload_give(exchange->request.upload, piece);
     } else if (!exchange->error) {
         exchange->error = check_body_size(exchange->endpoint, exchange->body.size + piece.size);
-        buffer_append(&exchange->body, piece.data, piece.size);
+        if (!exchange->error)
+            exchange->error = request_hold(&exchange->request, piece.size);
+        if (exchange->error)
+            buffer_release(&exchange->body);
+        else
+            buffer_append(&exchange->body, piece.data, piece.size);
     }
 }
 
@@ -149,11 +156,10 @@ static enum MHD_Result on_headers(struct exchange *exchange)
     return MHD_YES;
 }
 
-static enum MHD_Result on_request(void *argument, struct MHD_Connection *connection,
-                                  const char *path, const char *method, const char *version,
-                                  const char *piece, size_t *piece_size, void **state)
+static enum MHD_Result advance(struct server *server, struct MHD_Connection *connection,
+                               const char *path, const char *method, const char *piece,
+                               size_t *piece_size, void **state)
 {
-    struct server *server = argument;
     struct exchange *exchange = *state;
     if (!exchange) {
         *state = exchange = calloc(1, sizeof *exchange);
@@ -177,12 +183,66 @@ static enum MHD_Result on_request(void *argument, struct MHD_Connection *connect
     return MHD_YES;
 }
 
+/* The clock starts anew, and runs only while it is the client's turn. */
+static void set_timeout(const struct server *server, struct MHD_Connection *connection, bool runs)
+{
+    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    if (runs)
+        MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                                  server->fleet->settings.client_timeout_s);
+}
+
+static void set_idle(struct server *server, struct MHD_Connection *connection, bool idle)
+{
+    struct idler *idler =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    if (idler)
+        (idle ? idlers_add : idlers_remove)(&server->idlers, idler);
+}
+
+static enum MHD_Result on_request(void *argument, struct MHD_Connection *connection,
+                                  const char *path, const char *method, const char *version,
+                                  const char *piece, size_t *piece_size, void **state)
+{
+    struct server *server = argument;
+    set_idle(server, connection, false);
+    enum MHD_Result result = advance(server, connection, path, method, piece, piece_size, state);
+    const struct exchange *exchange = *state;
+    if (!exchange)
+        return result;
+    /* A client that stops within a JSON body has set nothing going yet, and counts as idle. */
+    const struct request *request = &exchange->request;
+    set_idle(server, connection, !request->upload && !request->response);
+    set_timeout(server, connection, !request->streams);
+    return result;
+}
+
+static void on_connection(void *argument, struct MHD_Connection *connection, void **context,
+                          enum MHD_ConnectionNotificationCode event)
+{
+    struct server *server = argument;
+    struct idler *idler = *context;
+    if (event == MHD_CONNECTION_NOTIFY_STARTED && (*context = idler = calloc(1, sizeof *idler))) {
+        idler->fd =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        idlers_add(&server->idlers, idler);
+    } else if (idler) {
+        idlers_remove(&server->idlers, idler);
+        free(TAKE(*context));
+    }
+}
+
 static void on_completion(void *argument, struct MHD_Connection *connection, void **state,
                           enum MHD_RequestTerminationCode how)
 {
     struct exchange *exchange = TAKE(*state);
     if (!exchange)
         return;
+    bool stays = how == MHD_REQUEST_TERMINATED_COMPLETED_OK &&
+                 exchange->request.status != MHD_HTTP_SWITCHING_PROTOCOLS;
+    set_idle(exchange->server, connection, stays);
+    if (stays)
+        set_timeout(exchange->server, connection, true);
     end_upload(&exchange->request, false);
     request_release(&exchange->request);
     buffer_release(&exchange->body);
@@ -196,6 +256,7 @@ struct error *server_start(struct fleet *fleet, int listener, struct server **se
     if (!new)
         return error_no_memory();
     *new = (struct server){.fleet = fleet, .idempotency = IDEMPOTENCY_INITIALIZER};
+    idlers_init(&new->idlers);
     int own_listener = fcntl(listener, F_DUPFD_CLOEXEC, 0);
     if (own_listener < 0)
         return error_host(errno, "duplicate the listening socket");
@@ -203,6 +264,7 @@ struct error *server_start(struct fleet *fleet, int listener, struct server **se
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, own_listener},
         {MHD_OPTION_CONNECTION_LIMIT, LIMIT_HTTP_CONNECTIONS},
+        {MHD_OPTION_CONNECTION_TIMEOUT, fleet->settings.client_timeout_s},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY_BYTES},
         {MHD_OPTION_THREAD_STACK_SIZE, 4 * THREAD_STACK_BYTES},
         {MHD_OPTION_SIGPIPE_HANDLED_BY_APP, true},
@@ -211,7 +273,8 @@ struct error *server_start(struct fleet *fleet, int listener, struct server **se
     new->library = MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
                                         MHD_USE_ITC | MHD_ALLOW_UPGRADE,
                                     0, NULL, NULL, on_request, new, MHD_OPTION_NOTIFY_COMPLETED,
-                                    on_completion, NULL, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+                                    on_completion, NULL, MHD_OPTION_NOTIFY_CONNECTION,
+                                    on_connection, new, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
     if (!new->library)
         return error_host(errno, "start the HTTP server");
     *server = TAKE(new);

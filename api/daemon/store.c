@@ -60,6 +60,8 @@ static const char *const migrations[] = {
     "  owner TEXT NOT NULL DEFAULT '', key TEXT NOT NULL, fingerprint TEXT NOT NULL,"
     "  answer JSON NOT NULL, created_ms INTEGER NOT NULL, PRIMARY KEY (owner, key));"
     "CREATE INDEX answers_by_age ON answers (created_ms);",
+
+    "ALTER TABLE vms ADD COLUMN due_to_run INTEGER NOT NULL DEFAULT 0;",
 };
 
 DEFINE_AUTO(sqlite3_stmt *, sqlite3_finalize)

@@ -49,6 +49,7 @@ struct error *vm_new(struct fleet *fleet, const json_t *row, struct vm **vm)
         .turn = PTHREAD_MUTEX_INITIALIZER,
         .head = layer_name_from_text(json_text_at(row, "head")),
         .origin = layer_name_from_text(json_text_at(row, "origin")),
+        .due_to_run = json_integer_at(row, "due_to_run", 0),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
         .interruption = "vm_suspended",
@@ -141,6 +142,12 @@ bool vm_is_paused(struct vm *vm)
 {
     HOLD(&vm->lock);
     return vm->state == VM_PAUSED;
+}
+
+bool vm_is_suspended(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    return vm->state == VM_SUSPENDED;
 }
 
 struct hypervisor *vm_process(struct vm *vm)

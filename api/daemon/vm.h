@@ -49,6 +49,7 @@ struct vm {
     struct layer_name
         origin; /* the boot snapshot or fork that it came from, until it has a snapshot */
     unsigned saves_since_rebase;
+    bool due_to_run; /* it stands still for a suspend, which the next daemon is to undo */
 
     /* Changed under `turn` and `lock` both, so either will do for reading. */
     struct hypervisor *hypervisor; /* NULL while suspended */
@@ -70,6 +71,8 @@ struct vm {
     json_t *labels;                /* replaced, never changed */
     int64_t expires_ms;            /* or 0 */
     uint64_t next_call_id;
+    LIST_HEAD(, agent_call) calls; /* that are open */
+    bool calls_ended;              /* for good, as the daemon is ending */
     int idle_channels[VM_IDLE_CHANNELS_MAX];
     size_t idle_count;
 };
@@ -90,6 +93,7 @@ MUST_CHECK struct error *vm_check_exists(struct vm *vm);
 MUST_CHECK struct error *vm_check_alive(struct vm *vm);
 
 bool vm_is_paused(struct vm *vm);
+bool vm_is_suspended(struct vm *vm);
 
 /* A reference to its process, or NULL: for a caller that does not hold the turn. */
 struct hypervisor *vm_process(struct vm *vm);

@@ -16,7 +16,7 @@ class Cloche:
         path = directory / "socket"
         places = ["--socket", path, "--state-dir", self.state]
         self.process = subprocess.Popen(
-            [BUILD / "cloche", "serve", "--accel", "kvm", "--quiet", *places]
+            [BUILD / "cloche", "serve", "--accel", "kvm", "--quiet", "--on-exit=destroy", *places]
         )
         self.socket = socket.socket(socket.AF_UNIX)
         while self.socket.connect_ex(str(path)):

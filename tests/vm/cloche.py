@@ -90,19 +90,24 @@ class Answer:
 class Daemon:
     """`cloche serve` on real KVM. Every answer is checked against api/openapi.yaml."""
 
-    def __init__(self, directory, *arguments):
+    def __init__(self, directory, *arguments, on_exit="destroy", program=CLOCHE):
         self.socket = directory / "cloche.sock"
         self.state = directory / "state"
         self.arguments = arguments
+        self.program = program
+        self.on_exit = on_exit  # None for the default
         self.process = None
 
     @property
     def command(self):
         places = ["--socket", self.socket, "--state-dir", self.state]
-        return [CLOCHE, "serve", "--accel", "kvm", "--quiet", *places, *self.arguments]
+        ending = ["--on-exit", self.on_exit] if self.on_exit else []
+        serve = [self.program, "serve", "--accel", "kvm", "--quiet"]
+        return [*serve, *places, *ending, *self.arguments]
 
-    def start(self):
-        self.process = subprocess.Popen(self.command, stdin=subprocess.DEVNULL)
+    def start(self, **options):
+        """Takes more options of subprocess.Popen."""
+        self.process = subprocess.Popen(self.command, stdin=subprocess.DEVNULL, **options)
         wait_for(self._answers, "the daemon")
         return self
 

@@ -40,8 +40,8 @@ def start_daemon(tmp_path):
     """Starts a daemon of the test's own, to restart, kill or count; takes more of its arguments."""
     started = []
 
-    def start(*arguments, directory=tmp_path):
-        started.append(Daemon(directory, *arguments))
+    def start(*arguments, directory=tmp_path, **settings):
+        started.append(Daemon(directory, *arguments, **settings))
         return started[-1].start()
 
     yield start

@@ -26,7 +26,7 @@ def test_the_socket_is_private_and_a_second_daemon_is_refused(start_daemon, tmp_
     assert first.cli("exec", vm.id, "echo", "served").stdout == b"served\n"
 
 
-def test_sigterm_destroys_the_vms_whatever_clients_are_doing(start_daemon):
+def test_on_exit_destroy_ends_the_vms_whatever_clients_are_doing(start_daemon):
     daemon = start_daemon()
     vm = daemon.create(cold=True)
     attached = vm.upgrade(vm.start("cat") + "/attach")

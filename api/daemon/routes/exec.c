@@ -117,8 +117,8 @@ static void release_outputs(struct outputs *outputs)
 }
 
 /* Returns with the message that follows the output. */
-static struct error *gather_output(struct agent_call *call, uint64_t limit, struct outputs *outputs,
-                                   struct message *message)
+static struct error *gather_output(struct request *request, struct agent_call *call, uint64_t limit,
+                                   struct outputs *outputs, struct message *message)
 {
     for (;;) {
         TRY(agent_call_next(call, message));
@@ -128,6 +128,7 @@ static struct error *gather_output(struct agent_call *call, uint64_t limit, stru
         struct span bytes = message_bytes(message, TAG_BYTES);
         if (!range_fits(stream->size, bytes.size, limit))
             return error_guest("the agent sent more output than was allowed");
+        TRY(request_hold(request, bytes.size));
         buffer_append(stream, bytes.data, bytes.size);
         if (stream->failed)
             return error_no_memory();
@@ -139,7 +140,7 @@ static struct error *respond_result(struct request *request, struct agent_call *
 {
     __attribute__((cleanup(release_outputs))) struct outputs outputs = {0};
     struct message end;
-    TRY(gather_output(call, limit, &outputs, &end));
+    TRY(gather_output(request, call, limit, &outputs, &end));
     if (end.type != MESSAGE_PROCESS || !message_has(&end, TAG_EXIT_CODE))
         return agent_call_unexpected(&end);
 

@@ -1,5 +1,6 @@
 #include <sys/utsname.h>
 
+#include "api/daemon/idlers.h"
 #include "api/daemon/routes/endpoints.h"
 #include "base/text.h"
 #include "rootfs/import/import.h"
@@ -27,6 +28,9 @@ static struct error *add_limits(const struct fleet_settings *settings, json_t *o
         {"fork_count", LIMIT_FORK_COUNT},
         {"boot_snapshots", LIMIT_BOOT_SNAPSHOTS},
         {"http_connections", LIMIT_HTTP_CONNECTIONS},
+        {"idle_connections", idlers_limit()},
+        {"client_timeout_s", settings->client_timeout_s},
+        {"held_bytes", request_held_limit()},
         {"body_bytes", LIMIT_BODY_BYTES},
         {"command_body_bytes", LIMIT_COMMAND_BODY_BYTES},
         {"name_bytes", LIMIT_NAME_BYTES},

@@ -1,7 +1,6 @@
 #include <malloc.h>
 #include <microhttpd.h>
 #include <poll.h>
-#include <stdatomic.h>
 #include <sys/utsname.h>
 
 #include "api/daemon/boot_snapshots.h"
@@ -56,13 +55,7 @@ static const struct field import_query[] = {
 static struct error *put_image(struct request *request)
 {
     TRY(images_check_name(request->parameters[0]));
-    atomic_uint *imports = &request->fleet->imports;
-    struct error *error =
-        ++*imports <= LIMIT_IMPORTS
-            ? import_body(request)
-            : error_input("host_full", "%d imports are under way, which is the limit",
-                          LIMIT_IMPORTS);
-    --*imports;
+    struct error *error = request_import(request, import_body);
     malloc_trim(0); /* of the many small blocks that the image's names took */
     request->status = MHD_HTTP_CREATED;
     return error ? error : show_image(request);

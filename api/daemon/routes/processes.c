@@ -127,6 +127,7 @@ static struct error *respond_output(struct request *request, struct agent_call *
         TRY(agent_call_next(call, &message));
         if (message.type != MESSAGE_DATA)
             break;
+        TRY(request_hold(request, message.fields.size));
         TRY(add_to_page(&page, &message));
     }
     if (message.type != MESSAGE_PROCESS)

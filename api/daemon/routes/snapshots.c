@@ -108,13 +108,18 @@ static const struct field import_query[] = {
     {0},
 };
 
-static struct error *import_snapshot(struct request *request)
+static struct error *import_body(struct request *request)
 {
     AUTO_JSON json_t *snapshot = NULL;
     TRY(error_wrap(snapshot_import(request->fleet, request_read_callback, request,
                                    json_text_at(request->query, "name"), &snapshot),
                    "import a snapshot"));
     return respond_snapshot(request, snapshot);
+}
+
+static struct error *import_snapshot(struct request *request)
+{
+    return request_import(request, import_body);
 }
 
 const struct endpoint endpoint_import_snapshot = {import_snapshot, .query = import_query,

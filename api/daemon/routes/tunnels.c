@@ -27,6 +27,7 @@ static struct error *pass_on_what_was_read(struct agent_call *call, int fd, stru
 static void relay_port(void *context, int fd, struct span early)
 {
     struct agent_call *call = context;
+    agent_call_set_tunnel(call, fd);
     AUTO(error_free) struct error *error = pass_on_what_was_read(call, fd, early);
     if (!error)
         relay_sockets(fd, call->channel.fd);
@@ -94,6 +95,7 @@ static void run_attachment(void *context, int fd, struct span early)
     struct attachment *attachment = context;
     attachment->fd = fd;
     attachment->early = early;
+    agent_call_set_tunnel(attachment->output, fd);
     pthread_t input_thread;
     struct error *error = thread_start(&input_thread, run_input, attachment);
     if (error) {

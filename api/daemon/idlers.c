@@ -1,0 +1,49 @@
+#include "api/daemon/idlers.h"
+
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include "api/daemon/bounds.h"
+#include "base/thread.h"
+
+size_t idlers_limit(void)
+{
+    struct rlimit descriptors = {RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    return MIN(descriptors.rlim_cur / 4, (rlim_t)LIMIT_IDLE_CONNECTIONS);
+}
+
+void idlers_init(struct idlers *idlers)
+{
+    *idlers = (struct idlers){PTHREAD_MUTEX_INITIALIZER, .limit = idlers_limit()};
+    TAILQ_INIT(&idlers->list);
+}
+
+static void unlist(struct idlers *idlers, struct idler *idler)
+{
+    if (!idler->listed)
+        return;
+    TAILQ_REMOVE(&idlers->list, idler, link);
+    idler->listed = false;
+    idlers->count--;
+}
+
+void idlers_add(struct idlers *idlers, struct idler *idler)
+{
+    HOLD(&idlers->lock);
+    unlist(idlers, idler);
+    struct idler *oldest = TAILQ_FIRST(&idlers->list);
+    if (oldest && idlers->count >= idlers->limit) {
+        shutdown(oldest->fd, SHUT_RDWR);
+        unlist(idlers, oldest);
+    }
+    TAILQ_INSERT_TAIL(&idlers->list, idler, link);
+    idler->listed = true;
+    idlers->count++;
+}
+
+void idlers_remove(struct idlers *idlers, struct idler *idler)
+{
+    HOLD(&idlers->lock);
+    unlist(idlers, idler);
+}
