@@ -35,7 +35,7 @@ static const struct virtio_net_config config = {.mac = {0x02, 0xc1, 0x0c, 0x4e, 
 struct transmission {
     struct net *net;
     struct loop_operation operation;
-    SLIST_ENTRY(transmission) idle_link;
+    SLIST_ENTRY(transmission) link, idle_link;
     struct chain chain;
     struct iovec parts[VIRTQUEUE_SIZE_MAX];
 };
@@ -48,7 +48,7 @@ struct net {
 
     struct loop_operation reception;
     size_t in_flight;
-    SLIST_HEAD(, transmission) idle_transmissions;
+    SLIST_HEAD(, transmission) transmissions, idle_transmissions;
     struct window window;
 };
 
@@ -77,6 +77,7 @@ static struct error *reserve_transmission(struct net *net)
         return error_no_memory();
     transmission->net = net;
     transmission->operation = (struct loop_operation){.complete = transmitted};
+    SLIST_INSERT_HEAD(&net->transmissions, transmission, link);
     SLIST_INSERT_HEAD(&net->idle_transmissions, transmission, idle_link);
     return NULL;
 }
@@ -183,6 +184,10 @@ static bool settle(struct virtio_device *device)
 {
     struct net *net = net_of(device);
     loop_cancel(device->loop, &net->reception);
+    /* A link that is full may stay so. The frames that wait for it are lost. */
+    for (struct transmission *each = SLIST_FIRST(&net->transmissions); each;
+         each = SLIST_NEXT(each, link))
+        loop_cancel(device->loop, &each->operation);
     if (net->reception.busy || net->in_flight > 0)
         return false;
     window_put_back(&net->window);

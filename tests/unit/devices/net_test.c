@@ -129,6 +129,25 @@ TEST(sent_frames_reach_the_link_whole_and_in_order)
     }
 }
 
+TEST(a_link_that_nobody_reads_does_not_hold_up_a_pause)
+{
+    enum {
+        COUNT = 20,
+        FRAME_BYTES = 60000
+    };
+    AUTO(driver_free) struct driver *driver = start(0);
+    struct driver_buffer frame = {driver_allocate(driver, FRAME_BYTES), FRAME_BYTES};
+    ck_assert_int_eq(
+        setsockopt(link_fds[0], SOL_SOCKET, SO_SNDBUF, &(int){FRAME_BYTES}, sizeof(int)), 0);
+    for (size_t i = 0; i < COUNT; i++)
+        driver_offer(driver, TRANSMIT, &frame, 1);
+    driver_run(driver);
+    ck_assert_uint_lt(driver->queues[TRANSMIT].used->idx, COUNT);
+
+    assert_ok(virtio_mmio_pause(driver->mmio));
+    ck_assert_uint_eq(driver->queues[TRANSMIT].used->idx, COUNT);
+}
+
 TEST(an_unconnected_device_takes_frames_and_drops_them)
 {
     AUTO(driver_free) struct driver *driver = driver_new();
