@@ -5,3 +5,9 @@ foreach name, device : devices
   test(name, executable('test-' + name, name + '_test.c', name == 'serial' ? [] : driver,
     dependencies: [unit, device]))
 endforeach
+
+every_device = []
+foreach name, device : devices
+  every_device += device
+endforeach
+test('race', executable('test-race', 'race_test.c', driver, dependencies: [unit, every_device]))
