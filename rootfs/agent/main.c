@@ -3,26 +3,19 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/reboot.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <termios.h>
 
 #include <linux/vm_sockets.h>
 
 #include "base/log.h"
-#include "base/text.h"
 #include "base/thread.h"
 #include "rootfs/agent/agent.h"
 #include "rootfs/agent/boot.h"
 #include "rootfs/agent/processes.h"
-
-/* How systemd's poweroff and reboot ask PID 1. busybox's use SIGUSR1, SIGUSR2 and SIGTERM. */
-#define SIGNAL_SYSTEMD_HALT (SIGRTMIN + 3)
-#define SIGNAL_SYSTEMD_POWER_OFF (SIGRTMIN + 4)
-#define SIGNAL_SYSTEMD_REBOOT (SIGRTMIN + 5)
+#include "rootfs/agent/stop_requests.h"
 
 struct connection {
     struct agent *agent;
@@ -92,57 +85,24 @@ static void accept_connection(struct agent *agent, int listener)
         log_error_limited(start_serving(agent, TAKE_FD(fd)));
 }
 
-static void end_machine(int how)
-{
-    sync();
-    tcdrain(STDERR_FILENO);
-    reboot(how);
-}
-
-/* Tells a stray `kill 1` from a request to stop. Such a request's sender exits at once. */
-static bool is_bystander(pid_t sender)
-{
-    char path[32], name[32] = "";
-    snprintf(path, sizeof path, "/proc/%d/comm", sender);
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0 || read(fd, name, sizeof name - 1) <= 0)
-        return false;
-    static const char *const stoppers[] = {"reboot\n",   "poweroff\n",  "halt\n",
-                                           "shutdown\n", "systemctl\n", "busybox\n"};
-    for (size_t i = 0; i < ARRAY_SIZE(stoppers); i++)
-        if (text_equal(name, stoppers[i]))
-            return false;
-    return true;
-}
-
-static void handle_signal(struct agent *agent, int signal_fd)
+static void reap(struct agent *agent, struct stop_requests *stop_requests, int signal_fd)
 {
     struct signalfd_siginfo info;
     if (read(signal_fd, &info, sizeof info) != sizeof info)
         return;
-    int signal = (int)info.ssi_signo;
-    if (signal == SIGCHLD)
-        processes_reap(agent->processes);
-    else if (!is_bystander((pid_t)info.ssi_pid))
-        end_machine(signal == SIGTERM || signal == SIGNAL_SYSTEMD_REBOOT ? RB_AUTOBOOT
-                                                                         : RB_POWER_OFF);
+    stop_requests_serve(stop_requests);
+    processes_reap(agent->processes);
 }
 
-/* The kernel drops every other signal, as PID 1 has no handler for it. */
+/* `*fd` is for SIGCHLD. The kernel drops what is not blocked here, as PID 1 has no handler. */
 static struct error *open_signals(int *fd)
 {
-    const int wanted[] = {SIGCHLD,
-                          SIGTERM,
-                          SIGUSR1,
-                          SIGUSR2,
-                          SIGNAL_SYSTEMD_HALT,
-                          SIGNAL_SYSTEMD_POWER_OFF,
-                          SIGNAL_SYSTEMD_REBOOT};
     sigset_t set;
     sigemptyset(&set);
-    for (size_t i = 0; i < ARRAY_SIZE(wanted); i++)
-        sigaddset(&set, wanted[i]);
-    sigprocmask(SIG_BLOCK, &set, NULL);
+    sigaddset(&set, SIGCHLD);
+    sigset_t blocked = set;
+    stop_requests_add_signals(&blocked);
+    sigprocmask(SIG_BLOCK, &blocked, NULL);
     *fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
     return *fd < 0 ? error_host(errno, "make a signalfd") : NULL;
 }
@@ -169,11 +129,13 @@ static struct error *watch(struct agent *agent, int fd)
 static struct error *run(struct agent *agent)
 {
     struct identity_files files;
+    struct stop_requests *stop_requests = NULL;
     int cgroup_fd, signal_fd, listener;
     TRY(open_signals(&signal_fd));
     TRY(boot(&files, &cgroup_fd));
     TRY(identity_new(files, &agent->identity));
     TRY(processes_new(cgroup_fd, &agent->processes));
+    TRY(stop_requests_start(agent->processes, &stop_requests));
     TRY(listen_for_calls(&listener));
     agent->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     TRY(watch(agent, signal_fd));
@@ -186,7 +148,7 @@ static struct error *run(struct agent *agent)
         if (epoll_wait(agent->epoll_fd, &event, 1, -1) < 1)
             continue;
         if (event.data.fd == signal_fd)
-            handle_signal(agent, signal_fd);
+            reap(agent, stop_requests, signal_fd);
         else if (event.data.fd == listener)
             accept_connection(agent, listener);
         else

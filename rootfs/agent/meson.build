@@ -17,6 +17,7 @@ agent = declare_dependency(
     'read_tree.c',
     'serve.c',
     'spawn.c',
+    'stop_requests.c',
     'users.c',
     'write_tree.c',
     dependencies: [agent_protocol]))

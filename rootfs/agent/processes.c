@@ -137,6 +137,16 @@ struct error *processes_find(struct processes *table, uint64_t id, struct proces
     return NULL;
 }
 
+bool processes_mention(struct processes *table, const char *text)
+{
+    HOLD(&table->lock);
+    const struct process *process;
+    TAILQ_FOREACH(process, &table->list, link)
+        if (!process->reaped && strstr(process->command, text))
+            return true;
+    return false;
+}
+
 void process_kill(struct process *process)
 {
     /* The first process may not have joined the group yet, or may have left it. */

@@ -71,6 +71,9 @@ MUST_CHECK struct error *processes_cancel(struct processes *table, uint64_t id);
 /* Reaps every child that has ended, orphans too. */
 void processes_reap(struct processes *table);
 
+/* Whether the command line of a running command has `text` in it. */
+bool processes_mention(struct processes *table, const char *text);
+
 /* Marks the end. A background process stays in the table until newer ones push it out. */
 void process_finish(struct process *process);
 
