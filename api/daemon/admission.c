@@ -1,8 +1,10 @@
 #include "api/daemon/admission.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/thread.h"
 
@@ -11,6 +13,9 @@
 #define RESTORE_MIB 16
 #define BOOT_MIB 48
 #define BOOT_SHARE_OF_MEMORY 32 /* the guest kernel's tables of pages */
+
+/* For the start itself, and after it for clients and for the calls of the VMs that there are. */
+#define SPARE_DESCRIPTORS 64
 
 struct usage {
     uint64_t vms;
@@ -54,6 +59,20 @@ static uint64_t available_mib(void)
     return field_mib(meminfo, "MemAvailable:") + field_mib(meminfo, "SwapFree:");
 }
 
+struct error *admission_check_descriptors(const struct fleet *fleet, unsigned wanted)
+{
+    /* Numbers are given out from the bottom, so those that last stay below the lowest free one. */
+    struct rlimit limit = {RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    AUTO_CLOSE int lowest = fcntl(fleet->store->directory_fd, F_DUPFD_CLOEXEC, 0);
+    if (lowest >= 0 && (rlim_t)lowest + wanted <= limit.rlim_cur)
+        return NULL;
+    return error_new(ERROR_HOST, EMFILE, NULL,
+                     "the daemon is near its limit of %ju open files; raise RLIMIT_NOFILE, as with "
+                     "ulimit -n or LimitNOFILE",
+                     (uintmax_t)limit.rlim_cur);
+}
+
 struct error *admission_check(struct fleet *fleet, const struct spec *spec, bool restoring)
 {
     const struct fleet_settings *settings = &fleet->settings;
@@ -67,6 +86,7 @@ struct error *admission_check(struct fleet *fleet, const struct spec *spec, bool
                            "the VM has %lld MiB of memory and the others %" PRIu64
                            " MiB; the limit for all is %" PRIu64 " MiB (--max-memory-mib)",
                            spec->memory_mib, usage.memory_mib, settings->max_memory_mib);
+    TRY(admission_check_descriptors(fleet, SPARE_DESCRIPTORS));
 
     uint64_t cost = start_cost_mib(spec, restoring), available = available_mib();
     uint64_t spare = available - MIN(available, usage.starting_mib + HOST_RESERVE_MIB);

@@ -183,6 +183,23 @@ static void queue_input(struct agent_call *call)
     }
 }
 
+/* Sets the deadline if there is none, and anew if a pause has come in between. */
+static struct error *check_patience(struct agent_call *call)
+{
+    if (!call->patience_ms || poll_timeout_until(call->deadline_us) > 0)
+        return NULL;
+    unsigned mark = pause_mark(call->vm);
+    if (call->deadline_us && mark % 2 == 0 && mark == call->pause_mark)
+        return error_guest("the agent of \"%s\" has been %s for %lld ms", vm_title(call->vm),
+                           call->patience_is_total || channel_unparsed(&call->channel).size
+                               ? "stalling"
+                               : "silent",
+                           (long long)call->patience_ms);
+    call->pause_mark = mark;
+    call->deadline_us = monotonic_us() + (uint64_t)call->patience_ms * 1000;
+    return NULL;
+}
+
 /* Waits until something has been read, or more can be sent. */
 static struct error *await_progress(struct agent_call *call)
 {
@@ -191,17 +208,9 @@ static struct error *await_progress(struct agent_call *call)
         {call->channel.fd, (short)(POLLIN | (sending ? POLLOUT : 0)), 0},
         {call->client_fd, call->allows_half_close ? 0 : POLLRDHUP, 0},
     };
-    uint64_t deadline_us = 0;
-    unsigned mark = 1;
     for (int ready = 0; ready <= 0;) {
-        if (call->patience_ms && poll_timeout_until(deadline_us) <= 0) {
-            if (mark % 2 == 0 && mark == pause_mark(call->vm))
-                return error_guest("the agent of \"%s\" has been silent for %lld ms",
-                                   vm_title(call->vm), (long long)call->patience_ms);
-            mark = pause_mark(call->vm);
-            deadline_us = monotonic_us() + (uint64_t)call->patience_ms * 1000;
-        }
-        ready = poll(fds, ARRAY_SIZE(fds), poll_timeout_until(deadline_us));
+        TRY(check_patience(call));
+        ready = poll(fds, ARRAY_SIZE(fds), poll_timeout_until(call->deadline_us));
     }
     if (fds[1].revents)
         return error_input("client_gone", "the client has hung up");
@@ -222,6 +231,8 @@ static struct error *take_message(struct agent_call *call, struct message *messa
 
 struct error *agent_call_next(struct agent_call *call, struct message *message)
 {
+    if (!call->patience_is_total)
+        call->deadline_us = 0;
     for (;;) {
         TRY(take_message(call, message));
         if (message->type)
@@ -252,9 +263,12 @@ struct error *agent_call_finish(struct agent_call *call)
 
 struct error *agent_call_send(struct agent_call *call, struct span bytes)
 {
+    call->deadline_us = 0;
     while (bytes.size || channel_unsent(&call->channel)) {
-        if (bytes.size && !channel_unsent(&call->channel))
+        if (bytes.size && !channel_unsent(&call->channel)) {
             channel_queue_chunk(&call->channel, &bytes);
+            call->deadline_us = 0;
+        }
         TRY(await_progress(call));
         struct message early;
         TRY(take_message(call, &early));

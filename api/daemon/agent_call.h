@@ -16,12 +16,15 @@ struct agent_call {
     struct channel channel;
     int client_fd;          /* the call fails when this hangs up; may be -1 */
     bool allows_half_close; /* if not, a client that stops sending has hung up */
-    int64_t patience_ms;    /* for silence while the VM is not paused; 0 is without end */
+    int64_t patience_ms; /* for each whole message, while the VM is not paused; 0 is without end */
+    bool patience_is_total; /* it is for all of the messages together */
 
     /* Sent as DATA and END while answers are awaited, since a command may write before it reads. */
     struct span input;
     bool has_input;
 
+    uint64_t deadline_us; /* 0 until the wait begins */
+    unsigned pause_mark;  /* the VM's, when that was set */
     bool answered;
     unsigned epoch; /* the VM's, when the call began */
 };

@@ -1,5 +1,6 @@
 #include "api/daemon/fleet.h"
 
+#include "api/daemon/admission.h"
 #include "api/daemon/boot_snapshots.h"
 #include "api/daemon/images.h"
 #include "api/daemon/lifecycle.h"
@@ -8,6 +9,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
+
+#define ADOPTION_DESCRIPTORS 16
 
 void fleet_init(struct fleet *fleet, struct store *store, struct fleet_settings settings)
 {
@@ -73,6 +76,9 @@ static void remove_from_store(struct vm *vm)
 {
     struct store *store = vm->fleet->store;
     log_error(store_run(store, "DELETE FROM vms WHERE id = ?1", "s", vm->id.text));
+    /* A crash of the host must not bring back a suspended VM without its layers. */
+    if (vm_is_suspended(vm))
+        log_error(store_sync(store));
     store_remove(store, "vms", vm->id.text);
     if (!text_equal(vm->saved.text, vm->head.text)) {
         store_remove(store, "layers", layer_file_of(vm->saved.text, LAYER_MEMORY).text);
@@ -120,6 +126,14 @@ static void dismiss(struct vm *vm, bool keep)
 void fleet_destroy(struct vm *vm)
 {
     dismiss(vm, false);
+}
+
+struct error *fleet_delete(struct vm *vm)
+{
+    TRY(store_run(vm->fleet->store, "UPDATE vms SET ready = 0, name = NULL WHERE id = ?1", "s",
+                  vm->id.text));
+    fleet_destroy(vm);
+    return NULL;
 }
 
 /* A reference to a VM that has not finished starting and that nobody is destroying, or NULL. */
@@ -176,17 +190,21 @@ static struct error *adopt_process(struct vm *vm, const json_t *row)
     /* Or in the middle of a snapshot. */
     vm->saved = layer_name_of(saved);
     vm->state = paused ? VM_PAUSED : VM_RUNNING;
-    return vm_advance_head(vm);
+    TRY(vm_advance_head(vm));
+    store_empty(vm->directory_fd, VM_TOP_PREFIX, vm_top_file(vm->head.text).text);
+    return NULL;
 }
 
 /* The first call tells the guest who it is, in case the earlier daemon did not get to that. */
 static struct error *adopt(struct vm *vm, const json_t *row)
 {
     HOLD(&vm->turn);
+    /* A greeting that fails halfway would be taken for the process's fault, and end it. */
+    TRY(admission_check_descriptors(vm->fleet, ADOPTION_DESCRIPTORS));
     TRY(store_open_directory(vm->fleet->store->vms_fd, vm->id.text, &vm->directory_fd));
     TRY(adopt_process(vm, row));
     if (!json_integer_at(row, "ready", 0))
-        return error_host(0, "it had not finished starting");
+        return error_host(0, "it was half made or half deleted");
     vm->visible = true;
     log_error(error_wrap(vsock_bridge_open(vm), "VM \"%s\"", vm_title(vm)));
     return watcher_start(vm);

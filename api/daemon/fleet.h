@@ -60,5 +60,8 @@ struct vm *fleet_next(struct fleet *fleet, const char *after);
 /* Ends the process and removes every trace. The caller holds a reference, and not the VM's turn. */
 void fleet_destroy(struct vm *vm);
 
+/* The same for a client, whose VM stays whole unless the store can record that it is to go. */
+MUST_CHECK struct error *fleet_delete(struct vm *vm);
+
 /* Adds a reference. The caller holds the fleet's lock. */
 void fleet_insert(struct fleet *fleet, struct vm *vm);

@@ -82,6 +82,12 @@ static void *work(void *argument)
     struct store *store = janitor->fleet->store;
     (void)setpriority(PRIO_PROCESS, (id_t)gettid(), NICENESS);
 
+    /* The daemon before may have died with a merge due or under way. */
+    log_error(store_run(store,
+                        "UPDATE layers SET untidy = 1 WHERE sealed AND NOT lost AND parent NOT IN "
+                        "(SELECT layer FROM snapshots UNION SELECT layer FROM boot_snapshots) AND "
+                        "parent IS NOT NULL",
+                        ""));
     while (!janitor->stopping) {
         bool found = false;
         int timeout_ms = TIMEOUT_AFTER_FAILURE_MS;

@@ -121,12 +121,31 @@ static struct error *seal_file(struct store *store, const json_t *layer, enum la
     return NULL;
 }
 
+/*
+ * Pages that the kernel has failed to write count as clean, so a second sync would succeed without
+ * them. This writes them again, and finds out if they have left the cache meanwhile.
+ */
+static struct error *rewrite_file(struct store *store, const char *file)
+{
+    AUTO_CLOSE int fd = openat(store->layers_fd, file, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return error_host(errno, "open layers/%s", file);
+    TRY(copy_sparse(fd, fd));
+    return error_wrap(layer_verify(fd), "after an I/O error, layers/%s", file);
+}
+
 /* A file that is missing has been merged into a descendant, and that synced. */
 static struct error *sync_file(struct store *store, const char *id, enum layer_content content)
 {
+    struct layer_file file = layer_file_of(id, content);
     AUTO(error_free)
-    struct error *error = store_sync_file(store->layers_fd, layer_file_of(id, content).text);
-    return error && error->errnum != ENOENT ? TAKE(error) : NULL;
+    struct error *error = store->sync_has_failed ? rewrite_file(store, file.text) : NULL;
+    if (!error)
+        error = store_sync_file(store->layers_fd, file.text);
+    if (!error || error->errnum == ENOENT)
+        return NULL;
+    store->sync_has_failed = true;
+    return TAKE(error);
 }
 
 static struct error *sync_layer(struct store *store, const char *id)

@@ -66,6 +66,9 @@ static struct error *record_arrival(struct vm *vm, const struct target *target, 
                   "ssi", vm->id.text, target->layer.text, (int64_t)suspended));
     struct layer_name left = vm->head;
     vm->head = vm->saved = target->layer;
+    /* A crash of the host must not bring back a suspended VM without its layers. */
+    if (vm_is_suspended(vm))
+        TRY(store_sync(store));
     layers_release(store, left.text);
     return target->snapshot.text[0] ? vm_set_snapshot(vm, &target->snapshot) : NULL;
 }

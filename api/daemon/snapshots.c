@@ -7,7 +7,8 @@
 #include "base/thread.h"
 
 #define SELECT_SNAPSHOTS                                                                           \
-    "SELECT *, (SELECT lost FROM layers WHERE layers.id = layer) AS lost FROM snapshots "
+    "SELECT *, (SELECT lost FROM layers WHERE layers.id = layer) AS lost,"                         \
+    "  (SELECT unsynced_in FROM layers WHERE layers.id = layer) AS unsynced_in FROM snapshots "
 
 static struct error *look_up(struct store *store, const char *key, json_t **snapshot)
 {
@@ -61,8 +62,8 @@ struct error *snapshots_delete(struct store *store, const char *key)
 {
     AUTO_JSON json_t *snapshot = NULL;
     TRY(remove_row(store, key, &snapshot));
-    /* A crash of the host must not bring back the row without its files. */
-    if (json_integer_at(snapshot, "durable", 0))
+    /* A crash of the host must not bring back the row of a trusted layer without its files. */
+    if (!json_object_get(snapshot, "unsynced_in"))
         TRY(store_sync(store));
     layers_release(store, json_text_at(snapshot, "layer"));
     images_release(store, json_text_at(snapshot, "image_digest"));

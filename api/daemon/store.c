@@ -19,6 +19,9 @@
 /* SQLite takes 512 bytes for the full path of the database's journal. */
 #define STATE_PATH_MAX 490
 
+/* Twice what the log grows to between checkpoints. */
+#define LOG_RESERVE_BYTES (8 * MIB)
+
 /* Entry N takes the database from version N to N + 1. Released entries never change. */
 static const char *const migrations[] = {
     "CREATE TABLE images ("
@@ -191,6 +194,16 @@ struct error *store_open_directory(int parent_fd, const char *name, int *fd)
     return NULL;
 }
 
+/* Deleting takes a commit too, so the log has room of its own when the disk is full. */
+static void reserve_log(struct store *store)
+{
+    sqlite3_file_control(store->database, NULL, SQLITE_FCNTL_PERSIST_WAL, &(int){1});
+    AUTO_CLOSE int fd = openat(store->directory_fd, DATABASE "-wal", O_WRONLY | O_CLOEXEC);
+    if (fd < 0 ||
+        (fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, LOG_RESERVE_BYTES) < 0 && errno != EOPNOTSUPP))
+        log_error(error_host(errno, "reserve space for " DATABASE));
+}
+
 static struct error *open_parts(struct store *store)
 {
     TRY(store_open_directory(AT_FDCWD, store->path, &store->directory_fd));
@@ -209,7 +222,9 @@ static struct error *open_parts(struct store *store)
         return database_error(store);
     TRY(run_script(store, "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
                           "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"));
-    return migrate(store);
+    TRY(migrate(store));
+    reserve_log(store);
+    return NULL;
 }
 
 struct error *store_open(const char *path, struct store **store)
@@ -256,11 +271,24 @@ struct error *store_sync_file(int directory_fd, const char *name)
     return fd < 0 || fsync(fd) < 0 ? error_host(errno, "sync \"%s\"", name) : NULL;
 }
 
+/* A second sync would skip the pages that the first failed to write. This puts them elsewhere. */
+static struct error *start_log_anew(struct store *store)
+{
+    HOLD(&store->lock);
+    TRY(run_script(store, "PRAGMA wal_checkpoint(RESTART)"));
+    store->log_is_doubtful = false;
+    return NULL;
+}
+
 struct error *store_sync(struct store *store)
 {
+    if (store->log_is_doubtful)
+        TRY(start_log_anew(store));
     /* What `synchronous = FULL` would do at each commit, but with no lock held meanwhile. */
-    TRY(store_sync_file(store->directory_fd, DATABASE "-wal"));
-    return store_sync_file(store->directory_fd, ".");
+    struct error *error = store_sync_file(store->directory_fd, DATABASE "-wal");
+    if (error)
+        store->log_is_doubtful = true;
+    return error ? error : store_sync_file(store->directory_fd, ".");
 }
 
 struct error *store_create_nameless(int directory_fd, int *fd)
@@ -290,11 +318,12 @@ void store_remove(struct store *store, const char *directory, const char *name)
         log_error(error_host(errno, "remove \"%s\"", path));
 }
 
-void store_empty(int directory_fd)
+void store_empty(int directory_fd, const char *prefix, const char *spared)
 {
     AUTO(closedir) DIR *listing = fdopendir(openat(directory_fd, ".", O_RDONLY | O_CLOEXEC));
     for (const struct dirent *entry; listing && (entry = readdir(listing));)
-        unlinkat(directory_fd, entry->d_name, 0);
+        if (text_after(entry->d_name, prefix) && !text_equal(entry->d_name, spared))
+            unlinkat(directory_fd, entry->d_name, 0);
 }
 
 struct error *store_sweep(struct store *store, const char *directory, const char *sql)

@@ -21,6 +21,8 @@ struct store {
     int directory_fd, images_fd, layers_fd, vms_fd;
     int chores_fd; /* an eventfd that wakes the janitor */
     char *path;
+    _Atomic bool sync_has_failed; /* of a layer, ever: see layers.c */
+    _Atomic bool log_is_doubtful; /* its last sync failed */
 };
 
 MUST_CHECK struct error *store_open(const char *path, struct store **store);
@@ -54,8 +56,8 @@ void store_remove(struct store *store, const char *directory, const char *name);
 /* Says that a layer has become untidy, or that a snapshot has been given a time to expire. */
 void store_announce_chores(struct store *store);
 
-/* Removes the files in a directory. */
-void store_empty(int directory_fd);
+/* Removes the files in a directory whose names start with `prefix`, but for one. */
+void store_empty(int directory_fd, const char *prefix, const char *spared);
 
 /* Makes the directory unless it is there. */
 MUST_CHECK struct error *store_open_directory(int parent_fd, const char *name, int *fd);

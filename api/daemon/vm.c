@@ -202,7 +202,7 @@ void vm_drop_process(struct vm *vm)
 
     if (hypervisor)
         hypervisor_kill(hypervisor);
-    store_empty(vm->directory_fd);
+    store_empty(vm->directory_fd, "", "");
 }
 
 void vm_interrupt_calls(struct vm *vm, const char *code)
@@ -275,7 +275,7 @@ struct error *vm_change(struct vm *vm, const json_t *changes)
 struct layer_file vm_top_file(const char *head)
 {
     struct layer_file file;
-    snprintf(file.text, sizeof file.text, "on-%s",
+    snprintf(file.text, sizeof file.text, VM_TOP_PREFIX "%s",
              *head ? layer_name_from_text(head).text : "image");
     return file;
 }

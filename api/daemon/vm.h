@@ -13,6 +13,7 @@
 #include "api/daemon/names.h"
 
 #define VM_IDLE_CHANNELS_MAX 4
+#define VM_TOP_PREFIX "on-"
 
 enum vm_state {
     VM_STARTING,

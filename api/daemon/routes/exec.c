@@ -181,6 +181,7 @@ static struct error *exec(struct request *request)
         storage = (struct buffer){0};
         return respond_events(request, TAKE(call), settings);
     }
+    call->patience_is_total = true;
     struct error *error = respond_result(request, call, limit);
     if (error && !call->answered)
         agent_cancel(call, id);

@@ -95,8 +95,7 @@ const struct endpoint endpoint_change_vm = {change_vm, .body = change_fields};
 
 static struct error *destroy_vm(struct request *request)
 {
-    fleet_destroy(request->vm);
-    return NULL;
+    return fleet_delete(request->vm);
 }
 
 const struct endpoint endpoint_destroy_vm = {destroy_vm};
