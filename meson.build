@@ -26,6 +26,10 @@ if not sanitized
 endif
 static_link_args = sanitized ? [] : ['-static-pie']
 
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+endif
+
 # Every include is spelled from the top of the tree: "base/error.h".
 top = include_directories('.')
 
@@ -39,4 +43,5 @@ subdir('api')
 executable('cloche', 'api/cli/main.c', dependencies: cli)
 
 subdir('tests/unit')
+subdir('tests/fuzz')
 subdir('tests/vm/guest')

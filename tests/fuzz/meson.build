@@ -1,0 +1,53 @@
+# With -Dfuzz=true and clang, each target is a libFuzzer program. Otherwise it is a library that
+# nothing builds, so that the linter knows how to compile it.
+
+# Of the command line, only what the unpacker needs: the rest would be built for nothing.
+unpacker = declare_dependency(
+  dependencies: [api, dependency('libarchive')],
+  link_with: static_library('unpacker',
+    '../../api/cli/inventory.c',
+    '../../api/cli/printable.c',
+    '../../api/cli/unpack.c',
+    dependencies: api,
+    build_by_default: false))
+
+fuzz_targets = {
+  'agent': daemon,
+  'balloon': devices['balloon'],
+  'block': devices['block'],
+  'hypervisor': daemon,
+  'import': [importer, api],
+  'layers': vmm,
+  'loader': vmm,
+  'net': devices['net'],
+  'parcel': daemon,
+  'platform': vmm,
+  'queue': virtio,
+  'request': daemon,
+  'transport': devices['rng'],
+  'unpack': unpacker,
+  'vsock': devices['vsock'],
+}
+
+# Only the product's branches guide the search.
+unguided = get_option('fuzz') ? ['-fno-sanitize=fuzzer-no-link'] : []
+fuzz_helpers = static_library('fuzz-helpers',
+  'fuzz.c',
+  'guest.c',
+  'json_maker.c',
+  'tar_maker.c',
+  c_args: unguided,
+  dependencies: base,
+  build_by_default: false)
+
+fuzzers = []
+foreach name, needs : fuzz_targets
+  fuzzers += build_target('fuzz-' + name, name + '_fuzz.c',
+    target_type: get_option('fuzz') ? 'executable' : 'static_library',
+    c_args: unguided,
+    link_args: '-fsanitize=fuzzer',
+    link_with: fuzz_helpers,
+    dependencies: needs,
+    build_by_default: false)
+endforeach
+alias_target('fuzzers', fuzzers)

@@ -1,0 +1,194 @@
+/* The API's paths, queries and bodies: what passes an endpoint's table is what the table says. */
+#include "api/daemon/names.h"
+#include "api/daemon/routes.h"
+#include "api/daemon/routes/endpoints.h"
+#include "api/daemon/status.h"
+#include "base/text.h"
+#include "tests/fuzz/json_maker.h"
+
+static size_t route_count;
+
+static bool is_text(const json_t *value)
+{
+    return json_is_string(value) && strlen(json_string_value(value)) == json_string_length(value);
+}
+
+static bool is_within(const struct field *field, int64_t number)
+{
+    return number >= field->min && number <= field->max;
+}
+
+static void check_members(const struct field *table, json_t *object);
+
+/* NOLINTBEGIN(misc-no-recursion): no deeper than the tables. */
+static void check_value(const struct field *field, json_t *value)
+{
+    size_t index;
+    const char *key;
+    json_t *item;
+    const char *const *choice = field->choices;
+    switch (field->type) {
+    case FIELD_TEXT:
+        CHECK(is_text(value) && json_string_length(value) <= (size_t)field->max);
+        CHECK(json_string_length(value) >= (size_t)field->min);
+        break;
+    case FIELD_DATA:
+        CHECK(json_is_string(value));
+        break;
+    case FIELD_NAME:
+        CHECK(is_text(value) && json_string_value(value)[0] != '.');
+        CHECK(json_string_length(value) > 0 && !strpbrk(json_string_value(value), "/ \n"));
+        break;
+    case FIELD_CHOICE:
+        CHECK(is_text(value));
+        while (*choice && !text_equal(*choice, json_string_value(value)))
+            choice++;
+        CHECK(*choice);
+        break;
+    case FIELD_BOOLEAN:
+        CHECK(json_is_boolean(value));
+        break;
+    case FIELD_INTEGER:
+    case FIELD_TEXT_OR_INTEGER:
+        CHECK(json_is_integer(value) ? is_within(field, json_integer_value(value))
+                                     : field->type != FIELD_INTEGER && is_text(value));
+        break;
+    case FIELD_TEXTS:
+        CHECK(json_is_array(value) && json_array_size(value) >= (size_t)field->min);
+        json_array_foreach(value, index, item)
+            CHECK(is_text(item));
+        break;
+    case FIELD_MAP:
+        CHECK(json_is_object(value));
+        json_object_foreach(value, key, item)
+            CHECK(*key && !strchr(key, '=') &&
+                  (is_text(item) || (field->nullable && json_is_null(item))));
+        break;
+    case FIELD_OBJECT:
+        check_members(field->members, value);
+        break;
+    case FIELD_OBJECTS:
+        CHECK(json_is_array(value) && json_array_size(value) <= (size_t)field->max);
+        json_array_foreach(value, index, item)
+            check_members(field->members, item);
+        break;
+    }
+}
+
+static void check_members(const struct field *table, json_t *object)
+{
+    size_t known = 0;
+    CHECK(json_is_object(object));
+    for (const struct field *field = table; field && field->name; field++) {
+        json_t *value = json_object_get(object, field->name);
+        CHECK(value || !field->required);
+        known += value != NULL;
+        if (value && !(field->nullable && json_is_null(value)))
+            check_value(field, value);
+    }
+    CHECK(known == json_object_size(object));
+}
+/* NOLINTEND(misc-no-recursion) */
+
+/* A refusal is the client's fault, and can be told in JSON whatever bytes it quotes. */
+static bool is_accepted(struct error *error)
+{
+    if (!error)
+        return true;
+    AUTO_JSON json_t *told = json_from_error(error);
+    AUTO_FREE char *text = json_dumps(told, 0);
+    CHECK(text && status_of_error(error) / 100 == 4);
+    error_free(error);
+    return false;
+}
+
+static void try_path(struct span *input, const struct route *route)
+{
+    const struct endpoint *endpoint = NULL;
+    struct request request = {.method = routes[take_below(input, route_count)].method};
+    struct span tail = take_span(input, 40);
+    request.path = text_format("%.*s%.*s", (int)take_byte(input), route->path, (int)tail.size,
+                               (const char *)tail.data);
+    CHECK(request.path);
+    if (is_accepted(route_find(&request, &endpoint)))
+        CHECK(endpoint && (request.parameters[0] || !text_after(request.path, "/v1/vms/")));
+    request_release(&request);
+}
+
+static struct error *parse_query(struct span *input, const struct field *table, json_t *query)
+{
+    for (const struct field *field = table; field && field->name; field++) {
+        for (size_t count = take_size(input, 2) + field->required; count > 0; count--) {
+            AUTO_FREE char *text = take_parameter(input, field);
+            struct span value = take_chance(input, 8) ? take_span(input, 24) : span_of_text(text);
+            TRY(fields_add_parameter(table, query, take_chance(input, 64) ? text : field->name,
+                                     value));
+        }
+    }
+    return fields_check(table, query);
+}
+
+/* No drives: they would name files of this host. */
+static void try_to_create(json_t *body)
+{
+    AUTO_JSON json_t *image = json_pack("{s:s, s:s, s:{}}", "name", "x", "digest", "0", "config");
+    AUTO_JSON json_t *record = NULL, *inherited = NULL;
+    AUTO_SPEC struct spec spec = {0};
+    json_object_del(body, "drives");
+    if (!is_accepted(spec_from_image(body, image, 10 * MIB, &record)))
+        return;
+    CHECK_OK(spec_read(record, &spec));
+    CHECK(spec.vcpus <= MACHINE_VCPUS_MAX && spec_bytes(&spec, LAYER_DISK) <= MACHINE_DISK_MAX);
+    if (is_accepted(spec_from_snapshot(body, record, &inherited)))
+        CHECK(json_equal(inherited, record));
+}
+
+/* Base64 gives any bytes back. So does text, if they are UTF-8, and otherwise it is UTF-8 anyway.
+ */
+static void try_encodings(struct span bytes)
+{
+    AUTO_BUFFER struct buffer storage = {0};
+    struct span decoded;
+    AUTO_JSON json_t *encoded = json_from_bytes(bytes, ENCODING_BASE64);
+    CHECK_OK(json_to_bytes(encoded, ENCODING_BASE64, &storage, &decoded));
+    CHECK(decoded.size == bytes.size && memcmp(decoded.data, bytes.data, bytes.size) == 0);
+
+    AUTO_JSON json_t *text = json_from_bytes(bytes, ENCODING_UTF8);
+    AUTO_JSON json_t *strict = json_stringn((const char *)bytes.data, bytes.size);
+    AUTO_JSON json_t *repaired = json_stringn(json_string_value(text), json_string_length(text));
+    CHECK(repaired && (!strict || json_equal(strict, text)));
+    CHECK(bytes.size - utf8_whole_size(bytes) <= (strict ? 0 : 3));
+    is_accepted(json_to_bytes(text, ENCODING_BASE64, &storage, &decoded));
+}
+
+void fuzz_run(struct span input)
+{
+    try_encodings(input);
+    const struct route *route = &routes[take_below(&input, route_count)];
+    const struct endpoint *endpoint = route->endpoint;
+    try_path(&input, route);
+
+    AUTO_JSON json_t *query = json_object(), *body = NULL;
+    if (is_accepted(parse_query(&input, endpoint->query, query)))
+        check_members(endpoint->query, query);
+
+    AUTO_BUFFER struct buffer text = {0};
+    take_body(&input, endpoint->body, 4, &text);
+    if (!is_accepted(fields_parse(endpoint->body, buffer_span(&text), &body)))
+        return;
+    check_members(endpoint->body, body);
+    if (endpoint == &endpoint_create_vm)
+        try_to_create(body);
+}
+
+void fuzz_set_up(void)
+{
+    json_object_seed(1);
+    while (routes[route_count].method)
+        route_count++;
+}
+
+void fuzz_make_seeds(void)
+{
+    fuzz_seed_noise(200, 300);
+}
