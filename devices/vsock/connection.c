@@ -110,6 +110,13 @@ static void host_shuts_down(struct connection *connection, uint32_t direction)
         connection_end(connection, false);
 }
 
+/* Bytes are lost, so the stream ends here, even if the socket would take later ones. */
+static void sending_failed(struct connection *connection)
+{
+    shutdown(connection->fd, SHUT_WR);
+    host_shuts_down(connection, VIRTIO_VSOCK_SHUTDOWN_RCV);
+}
+
 static void polled(struct loop_operation *operation, int result)
 {
     struct connection *connection = CONTAINER_OF(operation, struct connection, poll);
@@ -171,7 +178,7 @@ static void flushed(struct loop_operation *operation, int result)
     struct connection *connection = CONTAINER_OF(operation, struct connection, flush);
     size_t length = result > 0 ? (size_t)result : connection->backlog_size;
     if (result <= 0)
-        host_shuts_down(connection, VIRTIO_VSOCK_SHUTDOWN_RCV);
+        sending_failed(connection);
 
     connection->backlog_start = (connection->backlog_start + length) % CONNECTION_BUFFER_BYTES;
     connection->backlog_size -= length;
@@ -205,7 +212,7 @@ void connection_forward(struct connection *connection, const struct buffers *pac
     if (connection->phase != CONNECTION_OPEN)
         return;
     if (result < 0 && result != -EAGAIN) {
-        host_shuts_down(connection, VIRTIO_VSOCK_SHUTDOWN_RCV);
+        sending_failed(connection);
         result = (int)length;
     }
     size_t taken = (size_t)MAX(result, 0);

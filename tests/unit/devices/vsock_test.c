@@ -244,6 +244,25 @@ TEST(credit_returns_as_the_host_reads_and_sending_past_it_resets)
     expect(guest, &stream, OP(RST));
 }
 
+TEST(a_send_that_fails_ends_the_stream_and_leaves_no_gap_in_it)
+{
+    /* A packet socket refuses what is larger than its buffer, and takes what follows. */
+    static uint8_t bytes[60 * KIB];
+    int pair[2];
+    AUTO(guest_free) struct guest *guest = guest_new();
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
+    ck_assert_int_eq(setsockopt(pair[1], SOL_SOCKET, SO_SNDBUF, &(int){4096}, sizeof(int)), 0);
+    assert_ok(vsock_connect(guest->device, PORT, pair[1], false));
+    struct stream stream = {hear(guest).src_port, 256 * KIB, 0, pair[0]};
+    say(guest, &stream, OP(RESPONSE), 0, NULL, 0);
+    assert_talks(guest, &stream);
+
+    say(guest, &stream, OP(RW), 0, bytes, sizeof bytes);
+    ck_assert_uint_eq(expect(guest, &stream, OP(SHUTDOWN)).flags, VIRTIO_VSOCK_SHUTDOWN_RCV);
+    say(guest, &stream, OP(RW), 0, "late", 4);
+    ck_assert_uint_eq(host_read(guest, &stream, bytes, 4), 0);
+}
+
 TEST(a_half_close_passes_in_each_direction)
 {
     AUTO(guest_free) struct guest *guest = guest_new();
