@@ -296,7 +296,8 @@ static struct error *write_xattrs(ext2_filsys system, ext2_ino_t number, const s
         errcode_t code = ext2fs_xattr_set(handle, xattr->name, xattr->value, xattr->size);
         if (code == EXT2_ET_EA_NO_SPACE)
             return too_large("its extended attributes take more than ext4's 4 KiB");
-        if (code == EINVAL)
+        /* ENOMEM is also how libext2fs refuses an ACL that is too short for its version number. */
+        if (code == EINVAL || (code == ENOMEM && xattr->size < sizeof(uint32_t)))
             return invalid_image("its attribute \"%s\" is malformed", xattr->name);
         TRY(checked(code));
     }
