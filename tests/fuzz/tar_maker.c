@@ -1,6 +1,7 @@
 #include "tests/fuzz/tar_maker.h"
 
 #include <archive_entry.h>
+#include <elf.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -54,14 +55,23 @@ void maker_close(struct archive *tar)
     archive_write_free(tar);
 }
 
-static const char *take_path(struct span *input, char path[static NAME_BYTES])
+/* The names of a tar's entries so far. */
+struct names {
+    char all[ENTRIES_MAX + 1][NAME_BYTES];
+    size_t count;
+    const char *directory; /* the latest, or the latest link that may pass for one */
+};
+
+static void take_path(struct span *input, const struct names *names, char path[static NAME_BYTES])
 {
     static const char *const usual[] = {"a", "b", "c"};
-    static const char *const odd[] = {"",      ".",          "..",      "..",           ".wh.a",
-                                      ".wh.b", ".wh.",       "outside", ".wh..wh..opq", "bin",
-                                      "sh",    "lost+found", "canary",  "\xc3\xa9\x1b"};
+    static const char *const odd[] = {"",        ".",      "..",           "..",     ".wh.a",
+                                      ".wh.b",   ".wh.",   ".wh..wh..opq", "bin/sh", "lost+found",
+                                      "outside", "canary", "\xc3\xa9\x1b"};
     char *end = path;
-    for (size_t count = 1 + take_size(input, 5); count > 0; count--) {
+    if (names->directory && strlen(names->directory) < NAME_BYTES / 4 && take_chance(input, 2))
+        end = stpcpy(stpcpy(end, names->directory), "/");
+    for (size_t count = take_chance(input, 4) ? 1 + take_below(input, 4) : 1; count > 0; count--) {
         uint8_t choice = take_below(input, 32);
         if (choice == 31) {
             size_t length = take_size(input, 300);
@@ -72,6 +82,14 @@ static const char *take_path(struct span *input, char path[static NAME_BYTES])
         *end++ = '/';
     }
     end[-1] = '\0';
+}
+
+static const char *take_target(struct span *input, const struct names *names,
+                               char path[static NAME_BYTES])
+{
+    if (names->count > 0 && !take_chance(input, 3))
+        return names->all[take_below(input, names->count)];
+    take_path(input, names, path);
     return path;
 }
 
@@ -94,22 +112,29 @@ static void take_attributes(struct span *input, struct archive_entry *entry)
     }
 }
 
-static void take_entry(struct span *input, struct archive *tar)
+static void take_entry(struct span *input, struct names *names, struct archive *tar)
 {
     static const mode_t types[] = {S_IFREG, S_IFREG, S_IFREG, S_IFDIR, S_IFDIR, S_IFDIR,
                                    S_IFLNK, S_IFLNK, 0,       S_IFCHR, S_IFIFO};
-    char path[NAME_BYTES];
+    static const Elf64_Ehdr program = {ELFMAG, .e_machine = EM_AARCH64};
+    char path[NAME_BYTES], *name = names->all[names->count];
     struct span content = {fuzz_pattern(0)};
     struct archive_entry *entry = archive_entry_new();
     mode_t type = TAKE_ONE_OF(input, types);
-    archive_entry_set_pathname(entry, take_path(input, path));
+    take_path(input, names, name);
+    archive_entry_set_pathname(entry, name);
     archive_entry_set_mode(entry, (type ?: S_IFREG) | take_below(input, ALLPERMS + 1));
     if (type == S_IFLNK)
-        archive_entry_set_symlink(entry, take_path(input, path));
+        archive_entry_set_symlink(entry, take_target(input, names, path));
     else if (type == 0)
-        archive_entry_set_hardlink(entry, take_path(input, path));
+        archive_entry_set_hardlink(entry, take_target(input, names, path));
+    else if (type == S_IFREG && take_chance(input, 8))
+        content = (struct span){(const uint8_t *)&program, sizeof program};
     else if (type == S_IFREG)
         content.size = take_size(input, 20000);
+    names->count++;
+    if (type == S_IFDIR || (type == S_IFLNK && take_chance(input, 4)))
+        names->directory = name;
     archive_entry_set_size(entry, (la_int64_t)content.size);
     if (content.size > 8 && take_chance(input, 8)) {
         archive_entry_sparse_add_entry(entry, 0, 1);
@@ -118,6 +143,16 @@ static void take_entry(struct span *input, struct archive *tar)
     if (take_chance(input, 8))
         take_attributes(input, entry);
     add_entry(tar, entry, content);
+}
+
+/* More names than one block of a directory holds. */
+static void add_crowd(struct archive *tar, size_t count)
+{
+    while (count-- > 0) {
+        char name[100];
+        snprintf(name, sizeof name, "%099zu", count);
+        maker_add_file(tar, name, (struct span){0});
+    }
 }
 
 static void damage_block(struct span *input, uint8_t *block)
@@ -137,10 +172,15 @@ void take_tar(struct span *input, struct buffer *output)
 {
     static const int formats[] = {ARCHIVE_FORMAT_TAR_PAX_RESTRICTED, ARCHIVE_FORMAT_TAR_GNUTAR,
                                   ARCHIVE_FORMAT_TAR_PAX_INTERCHANGE};
+    static struct names names;
+    names.count = 0;
+    names.directory = NULL;
     size_t start = output->size;
     struct archive *tar = maker_open(TAKE_ONE_OF(input, formats), ARCHIVE_FILTER_NONE, output);
     for (size_t count = 1 + take_size(input, ENTRIES_MAX); count > 0; count--)
-        take_entry(input, tar);
+        take_entry(input, &names, tar);
+    if (take_chance(input, 16))
+        add_crowd(tar, take_below(input, 60));
     maker_close(tar);
     size_t blocks = (output->size - start) / BLOCK_BYTES;
     while (blocks > 0 && take_chance(input, 6))
