@@ -33,14 +33,14 @@ struct vm {
     struct id id;
     char *name; /* or NULL */
     int64_t created_ms;
-    bool restores; /* it was enrolled with a head, and so starts with no boot */
     struct spec spec;
     json_t *attachments; /* "network" and "vsock", as they were requested */
     int directory_fd;
     int vsock_listener; /* or -1 */
     int wake_fd;        /* an eventfd that makes the watcher look again */
-    pthread_t watcher;
+    bool restores;      /* it was enrolled with a head, and so starts with no boot */
     bool watched;
+    pthread_t watcher;
 
     /* Held through whatever is done to the machine as a whole: a start, a pause, a save, a reset.
      */
@@ -63,6 +63,7 @@ struct vm {
     char detail[256];
     bool visible; /* through the API: its start has succeeded */
     bool destroyed;
+    bool calls_ended;  /* for good, as the daemon is ending */
     bool awaits_agent; /* the agent's call to say that it is ready is still to come */
     unsigned pause_count;
     bool takes_calls;              /* it has a process, and its guest knows who it is */
@@ -73,7 +74,6 @@ struct vm {
     int64_t expires_ms;            /* or 0 */
     uint64_t next_call_id;
     LIST_HEAD(, agent_call) calls; /* that are open */
-    bool calls_ended;              /* for good, as the daemon is ending */
     int idle_channels[VM_IDLE_CHANNELS_MAX];
     size_t idle_count;
 };
