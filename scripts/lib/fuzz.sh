@@ -31,13 +31,16 @@ build_fuzzers() {
 # run_fuzzer TARGET CORPUS [LIBFUZZER OPTION...]: adds the seeds to that directory, and fuzzes. The
 # log is build-fuzz/logs/TARGET.log, and an input that fails is saved beside it.
 run_fuzzer() {
-    local target=$1 corpus=$2 logs=$top/build-fuzz/logs scratch=/tmp
+    local target=$1 corpus=$2 logs=$top/build-fuzz/logs scratch=/tmp launch=()
     shift 2
     [[ ! -w /dev/shm ]] || scratch=/dev/shm
+    # Addresses feed the search, so a seed repeats only where they do. A container may refuse this.
+    ! setarch --addr-no-randomize true 2>/dev/null || launch=(setarch --addr-no-randomize)
     mkdir -p "$corpus" "$logs"
-    TMPDIR=$scratch UBSAN_OPTIONS=print_stacktrace=1 "$top/build-fuzz/tests/fuzz/fuzz-$target" \
-        "--write-seeds=$corpus" "-artifact_prefix=$logs/$target-" -close_fd_mask=2 -timeout=60 \
-        -print_funcs=0 "$@" "$corpus" &>"$logs/$target.log" || {
+    TMPDIR=$scratch UBSAN_OPTIONS=print_stacktrace=1 "${launch[@]}" \
+        "$top/build-fuzz/tests/fuzz/fuzz-$target" "--write-seeds=$corpus" \
+        "-artifact_prefix=$logs/$target-" -close_fd_mask=2 -timeout=60 -reload=0 -print_funcs=0 \
+        "$@" "$corpus" &>"$logs/$target.log" || {
         grep -avE '^(#[0-9]+\s|INFO: )' "$logs/$target.log" | cut -c1-200
         echo "fuzz $target: FAILED"
         return 1
