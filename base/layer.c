@@ -239,18 +239,27 @@ static struct error *checksum_data(int fd, const struct layer *layer, uint64_t *
     return NULL;
 }
 
-/* Reads everything. Leaves in `*checksum` what the data's checksum is, whatever the header says. */
-static struct error *read_whole(int fd, struct header *header, struct layer **layer,
-                                uint64_t *checksum)
+/*
+ * Reads state and data, and leaves in `*checksum` what the data's is, whatever the header says. A
+ * small file can claim terabytes of data, so a caller that knows the size checks it first.
+ */
+static struct error *read_rest(int fd, const struct header *header, const struct layer *layer,
+                               uint64_t *checksum)
 {
     AUTO_FREE void *state = NULL;
     size_t state_size;
-    TRY(read_layer(fd, header, layer));
     TRY(layer_read_state(fd, &state, &state_size));
-    TRY(checksum_data(fd, *layer, checksum));
-    if ((*layer)->sealed && *checksum != header->data_checksum)
+    TRY(checksum_data(fd, layer, checksum));
+    if (layer->sealed && *checksum != header->data_checksum)
         return state_damaged("the layer's data fails its checksum");
     return NULL;
+}
+
+static struct error *verify_rest(int fd, const struct header *header, const struct layer *layer)
+{
+    uint64_t checksum;
+    TRY(read_rest(fd, header, layer, &checksum));
+    return layer->sealed ? NULL : state_damaged("the layer was never sealed");
 }
 
 struct error *layer_seal(int fd, const struct layer_info *expected, uint64_t *stored_bytes)
@@ -258,11 +267,12 @@ struct error *layer_seal(int fd, const struct layer_info *expected, uint64_t *st
     struct header header;
     AUTO(layer_free) struct layer *layer = NULL;
     uint64_t checksum;
-    TRY(read_whole(fd, &header, &layer, &checksum));
+    TRY(read_layer(fd, &header, &layer));
     if (header.content != expected->content || header.size != expected->size ||
         !layer_id_equal(&header.id, &expected->id) ||
         !layer_id_equal(&header.parent, &expected->parent))
         return state_damaged("the layer is not the one that was asked for");
+    TRY(read_rest(fd, &header, layer, &checksum));
 
     header.flags |= FLAG_SEALED;
     header.data_checksum = checksum;
@@ -275,10 +285,10 @@ struct error *layer_rename(int fd, const struct layer_info *info, uint64_t *stor
 {
     struct header header;
     AUTO(layer_free) struct layer *layer = NULL;
-    TRY(layer_verify(fd));
     TRY(read_layer(fd, &header, &layer));
     if (header.content != info->content || header.size != info->size)
         return state_damaged("the layer is not of the machine that it is said to be");
+    TRY(verify_rest(fd, &header, layer));
     header.id = info->id;
     header.parent = info->parent;
     *stored_bytes = layer->stored_bytes;
@@ -289,9 +299,8 @@ struct error *layer_verify(int fd)
 {
     struct header header;
     AUTO(layer_free) struct layer *layer = NULL;
-    uint64_t checksum;
-    TRY(read_whole(fd, &header, &layer, &checksum));
-    return layer->sealed ? NULL : state_damaged("the layer was never sealed");
+    TRY(read_layer(fd, &header, &layer));
+    return verify_rest(fd, &header, layer);
 }
 
 bool layer_id_equal(const struct layer_id *a, const struct layer_id *b)
