@@ -261,11 +261,11 @@ TEST(merged_layers_stand_for_the_originals_and_damage_is_not_merged)
 TEST(a_layer_that_claims_terabytes_is_refused_before_they_are_read)
 {
     const struct layer_info claimed = {LAYER_MEMORY, 4096, LAYER_SIZE_MAX, {{1}}},
-                            expected = {LAYER_MEMORY, 4096, SIZE, {{1}}};
+                            wanted = {LAYER_MEMORY, 4096, SIZE, {{1}}};
     uint64_t stored;
     int fd = unit_file(NULL, 0);
     assert_ok(layer_finish(
         fd, &claimed, &(struct layer_extent){0, LAYER_SIZE_MAX, LAYER_DATA_OFFSET}, 1, NULL, 0));
-    assert_fails(layer_seal(fd, &expected, &stored), "not the one that was asked for");
-    assert_fails(layer_rename(fd, &expected, &stored), "not of the machine");
+    assert_fails(layer_seal(fd, &wanted, &stored), "not the one that was asked for");
+    assert_fails(layer_rename(fd, &wanted, &stored), "not of the machine");
 }
