@@ -59,9 +59,39 @@ static struct error *ring_error(int errnum)
     return error_host(errnum, "set up io_uring%s", cure);
 }
 
+/*
+ * seccomp does not see what goes through a ring, so the ring has a list of its own, which holds
+ * from the moment that it is enabled. Requiring the file table keeps every other descriptor out of
+ * reach.
+ */
+static struct error *restrict_ring(struct loop *loop)
+{
+    /* For operations on files, and for those that may never end. */
+    unsigned workers[2] = {LOOP_WORKERS_MAX - 1, 1};
+    int result = io_uring_register_iowq_max_workers(&loop->ring, workers);
+    if (result < 0)
+        return error_host(-result, "cap the ring's workers");
+
+    struct io_uring_restriction allowed[] = {
+        {IORING_RESTRICTION_SQE_FLAGS_REQUIRED, .sqe_flags = IOSQE_FIXED_FILE},
+        {IORING_RESTRICTION_REGISTER_OP, .register_op = IORING_REGISTER_FILES_UPDATE},
+        {IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_READV},
+        {IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_WRITEV},
+        {IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_FSYNC},
+        {IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_RECVMSG},
+        {IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_SENDMSG},
+        {IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_POLL_ADD},
+        {IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_TIMEOUT},
+        {IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_ASYNC_CANCEL},
+    };
+    result = io_uring_register((unsigned)loop->ring.ring_fd, IORING_REGISTER_RESTRICTIONS, allowed,
+                               ARRAY_SIZE(allowed));
+    return result < 0 ? error_host(-result, "restrict the ring") : NULL;
+}
+
 static struct error *create_ring(struct loop *loop)
 {
-    /* Disabled at first, so that the thread which enables it becomes its single issuer. */
+    /* Disabled at first, to be restricted. The thread that enables it becomes its single issuer. */
     struct io_uring_params parameters = {
         .flags = IORING_SETUP_R_DISABLED | IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN |
                  IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE,
@@ -77,7 +107,7 @@ static struct error *create_ring(struct loop *loop)
         return error_host(errno, "read the limit on open files");
     loop->slot_count = (unsigned)MIN(limit.rlim_cur, (rlim_t)FILE_SLOTS_MAX);
     result = io_uring_register_files_sparse(&loop->ring, loop->slot_count);
-    return result < 0 ? error_host(-result, "register the ring's file table") : NULL;
+    return result < 0 ? error_host(-result, "register the ring's file table") : restrict_ring(loop);
 }
 
 static void woken(struct loop_operation *operation, int result)
@@ -165,11 +195,9 @@ void loop_sync(struct loop *loop, struct loop_operation *operation, int slot)
     start(loop, operation, false);
 }
 
-void loop_punch_hole(struct loop *loop, struct loop_operation *operation, int slot, uint64_t offset,
-                     uint64_t length)
+void loop_sleep(struct loop *loop, struct loop_operation *operation, struct __kernel_timespec *time)
 {
-    io_uring_prep_fallocate(&operation->request, slot, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                            (off_t)offset, (off_t)length);
+    io_uring_prep_timeout(&operation->request, time, 0, 0);
     start(loop, operation, false);
 }
 
@@ -298,6 +326,7 @@ static void fill_ring(struct loop *loop)
             struct io_uring_sqe *cancel = io_uring_get_sqe(&loop->ring);
             io_uring_prep_cancel(cancel, operation, 0);
             io_uring_sqe_set_data(cancel, NULL);
+            cancel->flags = IOSQE_FIXED_FILE;
         }
         operation->interrupt = false;
     }

@@ -4,7 +4,8 @@
  * creator before the first turn.
  *
  * Operations name their file by a slot of the ring's table, and are submitted together at the next
- * turn. An operation, and whatever it points to, must live until its callback has run.
+ * turn. An operation, and whatever it points to, must live until its callback has run. The kernel
+ * refuses the ring any other kind of operation than those here.
  */
 #pragma once
 
@@ -13,6 +14,9 @@
 #include <sys/socket.h>
 
 #include "base/error.h"
+
+/* The threads that the kernel may start for operations that block. */
+#define LOOP_WORKERS_MAX 4
 
 struct loop;
 
@@ -75,8 +79,10 @@ void loop_read(struct loop *loop, struct loop_operation *operation, int slot,
 void loop_write(struct loop *loop, struct loop_operation *operation, int slot,
                 const struct iovec *parts, size_t count, uint64_t offset);
 void loop_sync(struct loop *loop, struct loop_operation *operation, int slot);
-void loop_punch_hole(struct loop *loop, struct loop_operation *operation, int slot, uint64_t offset,
-                     uint64_t length);
+
+/* Completes with -ETIME. */
+void loop_sleep(struct loop *loop, struct loop_operation *operation,
+                struct __kernel_timespec *time);
 
 /* With MSG_DONTWAIT in `flags`, these complete in the next turn. */
 void loop_receive(struct loop *loop, struct loop_operation *operation, int slot,

@@ -1,12 +1,14 @@
 #include "devices/block/block.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/virtio_blk.h>
 #include <string.h>
 
 #include "base/io.h"
 #include "base/log.h"
+#include "devices/virtio/throttle.h"
 
 #define DISCARD_SECTORS_MAX (GIB / SECTOR_BYTES)
 #define PREFERRED_BLOCK_SHIFT 3 /* eight sectors: a page of the host's cache */
@@ -14,10 +16,13 @@
 /* Zeros and cached data are copied within a turn of the loop, which other devices share. */
 #define BYTES_IN_FLIGHT_MAX (64 * MIB)
 
+#define PUNCH_STEP_BYTES (8 * MIB)
+
 struct request {
     struct block *block;
     struct loop_operation operation;
     SLIST_ENTRY(request) idle_link;
+    STAILQ_ENTRY(request) punch_link;
 
     struct chain chain;
     uint32_t type;
@@ -29,11 +34,14 @@ struct request {
 struct block {
     struct virtio_device device;
     struct overlay *overlay; /* or NULL, and then the disk is `raw_slot` */
-    int raw_slot;
+    int raw_fd, raw_slot;
     struct virtio_blk_config config;
     char serial[VIRTIO_BLK_ID_BYTES];
     size_t bytes_in_flight; /* each request has at least its header */
     SLIST_HEAD(, request) idle_requests;
+    STAILQ_HEAD(, request) punches;
+    struct loop_task punching;
+    struct throttle throttle;
 };
 
 static struct block *block_of(struct virtio_device *device)
@@ -121,31 +129,50 @@ static void transferred(struct request *request, int result)
     continue_transfer(request);
 }
 
-static void punched(struct request *request, int result)
+static void punched(struct request *request, int errnum)
 {
     if (request->block->overlay) {
         /* The hole only saves space: the overlay's record is what makes the range read as zeros. */
         overlay_record(request->block->overlay, request->position, request->length, true);
         finish(request, VIRTIO_BLK_S_OK);
-    } else if (result == -EOPNOTSUPP) {
+    } else if (errnum == EOPNOTSUPP) {
         /* A discard is a hint, and a driver that needs zeros goes on to write them. */
         finish(request,
                request->type == VIRTIO_BLK_T_DISCARD ? VIRTIO_BLK_S_OK : VIRTIO_BLK_S_UNSUPP);
-    } else if (result < 0) {
-        fail(request, -result);
+    } else if (errnum) {
+        fail(request, errnum);
     } else {
         finish(request, VIRTIO_BLK_S_OK);
     }
+}
+
+/*
+ * Not through the ring, which cannot allow holes without allowing preallocation beyond any limit on
+ * file sizes. The call blocks, so each turn of the loop takes one short step.
+ */
+static void punch_step(struct loop_task *task)
+{
+    struct block *block = CONTAINER_OF(task, struct block, punching);
+    struct request *request = STAILQ_FIRST(&block->punches);
+    uint64_t length = MIN(request->length - request->done, PUNCH_STEP_BYTES);
+    int fd = block->overlay ? overlay_top_fd(block->overlay) : block->raw_fd;
+    int result = fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                           (off_t)place_of_rest(request).offset, (off_t)length);
+    if (result < 0 || (request->done += length) == request->length) {
+        STAILQ_REMOVE_HEAD(&block->punches, punch_link);
+        punched(request, result < 0 ? errno : 0);
+        virtio_wake(&block->device);
+    }
+    if (!STAILQ_EMPTY(&block->punches))
+        loop_defer(block->device.loop, task);
 }
 
 static void step_completed(struct loop_operation *operation, int result)
 {
     struct request *request = CONTAINER_OF(operation, struct request, operation);
     virtio_wake(&request->block->device);
-    if (request->type == VIRTIO_BLK_T_IN || request->type == VIRTIO_BLK_T_OUT)
+    if (request->type != VIRTIO_BLK_T_FLUSH)
         transferred(request, result);
-    else if (request->type != VIRTIO_BLK_T_FLUSH)
-        punched(request, result);
     else if (result < 0)
         fail(request, -result);
     else
@@ -185,9 +212,8 @@ static void start_discard(struct request *request)
     } else if (range.flags & ~known_flags) {
         finish(request, VIRTIO_BLK_S_UNSUPP);
     } else {
-        struct disk_place place = place_of_rest(request);
-        loop_punch_hole(request->block->device.loop, &request->operation, place.slot, place.offset,
-                        place.length);
+        STAILQ_INSERT_TAIL(&request->block->punches, request, punch_link);
+        loop_defer(request->block->device.loop, &request->block->punching);
     }
 }
 
@@ -244,7 +270,8 @@ static struct error *serve(struct virtio_device *device)
 {
     struct block *block = block_of(device);
     size_t load = block->bytes_in_flight;
-    while (load < BYTES_IN_FLIGHT_MAX && virtqueue_has_chain(&device->queues[0])) {
+    while (load < BYTES_IN_FLIGHT_MAX && virtqueue_has_chain(&device->queues[0]) &&
+           throttle_admits(&block->throttle)) {
         TRY(reserve_request(block));
         struct request *request = SLIST_FIRST(&block->idle_requests);
         TRY(virtqueue_pop(&device->queues[0], request->chain_parts, &request->chain));
@@ -256,6 +283,7 @@ static struct error *serve(struct virtio_device *device)
         SLIST_REMOVE_HEAD(&block->idle_requests, idle_link);
         block->bytes_in_flight += size_of(request);
         load += size_of(request);
+        throttle_charge(&block->throttle, size_of(request) - sizeof header - 1);
         start_request(request, &header);
     }
     if (load >= BYTES_IN_FLIGHT_MAX && block->bytes_in_flight < BYTES_IN_FLIGHT_MAX)
@@ -271,11 +299,13 @@ static bool settle(struct virtio_device *device)
 static void block_free(struct virtio_device *device)
 {
     struct block *block = block_of(device);
+    throttle_finish(&block->throttle);
     for (struct request *request; (request = SLIST_FIRST(&block->idle_requests));) {
         SLIST_REMOVE_HEAD(&block->idle_requests, idle_link);
         free(request);
     }
     loop_remove_file(device->loop, &block->raw_slot);
+    fd_close(&block->raw_fd);
     free(block);
 }
 
@@ -300,7 +330,10 @@ static struct error *block_new(struct loop *loop, uint64_t size, uint64_t featur
         return error_no_memory();
     block->device = (struct virtio_device){&operations, loop, READ_FEATURES | features,
                                            &block->config, sizeof block->config};
-    block->raw_slot = -1;
+    block->raw_fd = block->raw_slot = -1;
+    STAILQ_INIT(&block->punches);
+    block->punching.run = punch_step;
+    block->throttle.device = &block->device;
     block->config = (struct virtio_blk_config){
         .capacity = size / SECTOR_BYTES,
         .seg_max = VIRTQUEUE_SIZE_MAX - 2, /* header and status are buffers too */
@@ -340,7 +373,15 @@ struct error *block_new_raw(struct loop *loop, int fd, bool read_only, const cha
                                   : WRITE_FEATURES | VIRTIO_FEATURE(VIRTIO_BLK_F_FLUSH);
     AUTO(virtio_device_free) struct virtio_device *new = NULL;
     TRY(block_new(loop, size, features, serial, &new));
+    block_of(new)->raw_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (block_of(new)->raw_fd < 0)
+        return error_host(errno, "keep the drive");
     TRY(loop_add_file(loop, fd, &block_of(new)->raw_slot));
     *device = TAKE(new);
     return NULL;
+}
+
+void block_set_rate(struct virtio_device *device, struct rate rate)
+{
+    throttle_set_rate(&block_of(device)->throttle, rate);
 }

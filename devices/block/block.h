@@ -1,6 +1,7 @@
 /* virtio-blk (virtio 1.2, section 5.2), with as many requests in flight as the queue holds. */
 #pragma once
 
+#include "base/rate.h"
 #include "devices/block/overlay.h"
 #include "devices/virtio/device.h"
 
@@ -14,3 +15,6 @@ MUST_CHECK struct error *block_new_overlay(struct loop *loop, struct overlay *ov
 /* An extra drive: the file or block device `fd`, borrowed, as it is. `serial` is up to 20 bytes. */
 MUST_CHECK struct error *block_new_raw(struct loop *loop, int fd, bool read_only,
                                        const char *serial, struct virtio_device **device);
+
+/* For reads and writes together. Every request is an operation. */
+void block_set_rate(struct virtio_device *device, struct rate rate);

@@ -140,6 +140,11 @@ struct disk_place overlay_place_to_write(const struct overlay *overlay, uint64_t
     return (struct disk_place){overlay->top.slot, LAYER_DATA_OFFSET + position, length};
 }
 
+int overlay_top_fd(const struct overlay *overlay)
+{
+    return overlay->top.fd;
+}
+
 void overlay_record(struct overlay *overlay, uint64_t position, uint64_t length, bool zeros)
 {
     uint64_t sector = position / SECTOR_BYTES, count = length / SECTOR_BYTES;

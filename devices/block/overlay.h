@@ -34,6 +34,9 @@ struct disk_place overlay_place_to_read(const struct overlay *overlay, uint64_t 
 struct disk_place overlay_place_to_write(const struct overlay *overlay, uint64_t position,
                                          uint64_t length);
 
+/* The file that places to write are in. */
+int overlay_top_fd(const struct overlay *overlay);
+
 /* Records a completed write, or that the range now reads as zeros. */
 void overlay_record(struct overlay *overlay, uint64_t position, uint64_t length, bool zeros);
 

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 
 #include "base/log.h"
+#include "devices/virtio/throttle.h"
 #include "devices/virtio/window.h"
 
 enum {
@@ -46,6 +47,7 @@ struct net {
     int link_slot;
     bool link_up;
 
+    struct throttle sending, receiving;
     struct loop_operation reception;
     size_t in_flight;
     SLIST_HEAD(, transmission) transmissions, idle_transmissions;
@@ -85,7 +87,8 @@ static struct error *reserve_transmission(struct net *net)
 static struct error *transmit(struct net *net)
 {
     struct virtqueue *queue = &net->device.queues[TRANSMIT_QUEUE];
-    while (net->in_flight < TRANSMISSIONS_MAX && virtqueue_has_chain(queue)) {
+    while (net->in_flight < TRANSMISSIONS_MAX && virtqueue_has_chain(queue) &&
+           throttle_admits(&net->sending)) {
         TRY(reserve_transmission(net));
         struct transmission *transmission = SLIST_FIRST(&net->idle_transmissions);
         TRY(virtqueue_pop(queue, transmission->parts, &transmission->chain));
@@ -97,6 +100,7 @@ static struct error *transmit(struct net *net)
         }
         SLIST_REMOVE_HEAD(&net->idle_transmissions, idle_link);
         net->in_flight++;
+        throttle_charge(&net->sending, frame->size - HEADER_BYTES);
         loop_write(net->device.loop, &transmission->operation, net->link_slot, frame->parts,
                    frame->count, LOOP_STREAM);
     }
@@ -126,6 +130,7 @@ static void received(struct loop_operation *operation, int result)
 {
     struct net *net = CONTAINER_OF(operation, struct net, reception);
     if (result > 0) {
+        throttle_charge(&net->receiving, MAX((size_t)result, HEADER_BYTES) - HEADER_BYTES);
         deliver(net, MIN((size_t)result, net->window.size));
     } else if (result != -ECANCELED && result != -EINVAL) {
         /* EINVAL is about one frame, of a kind that no virtio header describes. */
@@ -139,7 +144,7 @@ static void received(struct loop_operation *operation, int result)
 static struct error *receive(struct net *net)
 {
     struct window *window = &net->window;
-    if (!net->link_up || net->reception.busy)
+    if (!net->link_up || net->reception.busy || !throttle_admits(&net->receiving))
         return NULL;
     size_t wanted = virtio_has_feature(&net->device, VIRTIO_NET_F_MRG_RXBUF) ? FRAME_BYTES_MAX : 1;
     TRY(window_fill(window, wanted, HEADER_BYTES));
@@ -197,6 +202,8 @@ static bool settle(struct virtio_device *device)
 static void net_free(struct virtio_device *device)
 {
     struct net *net = net_of(device);
+    throttle_finish(&net->sending);
+    throttle_finish(&net->receiving);
     for (struct transmission *idle; (idle = SLIST_FIRST(&net->idle_transmissions));) {
         SLIST_REMOVE_HEAD(&net->idle_transmissions, idle_link);
         free(idle);
@@ -224,6 +231,7 @@ struct error *net_new(struct loop *loop, int link_fd, struct virtio_device **dev
     net->device = (struct virtio_device){&operations, loop, FEATURES, &config, sizeof config};
     net->link_fd = net->link_slot = -1;
     net->reception.complete = received;
+    net->sending.device = net->receiving.device = &net->device;
     net->window.queue = &net->device.queues[RECEIVE_QUEUE];
     AUTO(virtio_device_free) struct virtio_device *new = &net->device;
 
@@ -237,4 +245,10 @@ struct error *net_new(struct loop *loop, int link_fd, struct virtio_device **dev
     }
     *device = TAKE(new);
     return NULL;
+}
+
+void net_set_rate(struct virtio_device *device, struct rate rate)
+{
+    throttle_set_rate(&net_of(device)->sending, rate);
+    throttle_set_rate(&net_of(device)->receiving, rate);
 }

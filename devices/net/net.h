@@ -1,6 +1,7 @@
 /* virtio-net (virtio 1.2, section 5.1), with checksum and segmentation offloads both ways. */
 #pragma once
 
+#include "base/rate.h"
 #include "devices/virtio/device.h"
 
 /*
@@ -9,3 +10,6 @@
  * is unconnected, and drops what the guest sends.
  */
 MUST_CHECK struct error *net_new(struct loop *loop, int link_fd, struct virtio_device **device);
+
+/* For each direction. An operation is a frame, which with the offloads holds up to 64 KiB. */
+void net_set_rate(struct virtio_device *device, struct rate rate);

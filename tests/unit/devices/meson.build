@@ -1,5 +1,7 @@
 driver = files('driver.c')
 
+test('throttle', executable('test-throttle', 'throttle_test.c', driver,
+  dependencies: [unit, devices['net']]))
 test('virtio', executable('test-virtio', 'virtio_test.c', driver, dependencies: [unit, virtio]))
 foreach name, device : devices
   test(name, executable('test-' + name, name + '_test.c', name == 'serial' ? [] : driver,

@@ -1,0 +1,28 @@
+/*
+ * A pair of token buckets, for bytes and for operations. Each holds a tenth of a second's worth. An
+ * operation of any size may start while neither is empty, and what it overdraws delays the next.
+ */
+#pragma once
+
+#include "base/rate.h"
+#include "devices/virtio/device.h"
+
+/* Starts as zeros, but for `device`. That is no limit. */
+struct throttle {
+    struct virtio_device *device;
+    struct rate rate;
+    uint64_t bytes_full_at_ns, operations_full_at_ns;
+    struct loop_operation timer;
+    struct __kernel_timespec delay;
+};
+
+/* Fills both buckets, so that a debt at the old rate is forgotten. */
+void throttle_set_rate(struct throttle *throttle, struct rate rate);
+
+/* Whether an operation may start now. If not, the device is woken when one may. */
+bool throttle_admits(struct throttle *throttle);
+
+void throttle_charge(struct throttle *throttle, uint64_t bytes);
+
+/* Before the device is freed. It may turn the loop. */
+void throttle_finish(struct throttle *throttle);
