@@ -15,7 +15,7 @@ add_project_arguments(
   '-DCLOCHE_VERSION="@0@"'.format(meson.project_version()),
   '-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
   '-Wno-unused-parameter', '-Wno-missing-field-initializers',
-  '-fstack-protector-strong', '-ffunction-sections', '-fdata-sections',
+  '-fstack-protector-strong', '-fstack-clash-protection', '-ffunction-sections', '-fdata-sections',
   language: 'c')
 add_project_link_arguments('-Wl,--gc-sections,-z,relro,-z,now', language: 'c')
 
@@ -45,3 +45,4 @@ executable('cloche', 'api/cli/main.c', dependencies: cli)
 subdir('tests/unit')
 subdir('tests/fuzz')
 subdir('tests/vm/guest')
+subdir('tests/vm/confined')

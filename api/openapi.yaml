@@ -91,6 +91,7 @@ paths:
                   description: Merged into the present ones. A null value removes that label.
                   type: object
                   additionalProperties: {type: [string, "null"]}
+                limits: {$ref: "#/components/schemas/Limits", description: "Merged into the present ones, at once."}
                 ttl_s:
                   description: Counted from now. Null lets the VM live until it is destroyed.
                   type: [integer, "null"]
@@ -859,6 +860,7 @@ components:
         env: {$ref: "#/components/schemas/Environment", description: Overrides the image's.}
         labels: {$ref: "#/components/schemas/Labels"}
         ttl_s: {type: integer, minimum: 1, maximum: 31622400, description: Destroy it after this long.}
+        limits: {$ref: "#/components/schemas/Limits"}
         cold: {type: boolean, default: false, description: Boot the kernel and use no boot snapshot.}
         boot_timeout_ms: {type: integer, minimum: 1, maximum: 3600000, default: 60000}
         network: {$ref: "#/components/schemas/Network"}
@@ -871,11 +873,50 @@ components:
           type: array
           maxItems: 8
           items: {$ref: "#/components/schemas/Drive"}
+    Limits:
+      description: |
+        A VM's share of the host. Forks inherit it, and no snapshot holds it. Null in a request
+        stands for the default, which for the four rates is no limit.
+      type: object
+      additionalProperties: false
+      properties:
+        cpu_percent:
+          description: Of one processor, for vCPUs and devices together. By default 100 × (vcpus + 1).
+          type: [integer, "null"]
+          minimum: 1
+          maximum: 3300
+        host_memory_mib:
+          description: |
+            For the VM's process, with the guest's memory and its page cache. It is killed if it
+            needs more. By default 2 × memory_mib + 128.
+          type: [integer, "null"]
+          minimum: 32
+          maximum: 1048576
+        disk_bytes_per_s: &byte-rate {type: [integer, "null"], minimum: 4096, maximum: 1099511627776}
+        disk_operations_per_s: &rate {type: [integer, "null"], minimum: 1, maximum: 1099511627776}
+        network_bytes_per_s: *byte-rate
+        network_frames_per_s: *rate
+    Confinement:
+      description: The layers around the VM's process, while it has one. See docs/security.md.
+      type: [object, "null"]
+      required: [in_force, missing]
+      properties:
+        in_force: {type: array, items: {type: string}}
+        missing:
+          type: array
+          items:
+            type: object
+            required: [layer, reason]
+            properties:
+              layer: {type: string}
+              reason: {type: string}
     Vm:
       type: object
       required: [id, name, state, reason, detail, pid, snapshot, labels, created_at, expires_at,
-                 image, image_digest, vcpus, memory_mib, disk_mib, drives]
+                 limits, confinement, image, image_digest, vcpus, memory_mib, disk_mib, drives]
       properties:
+        limits: {$ref: "#/components/schemas/Limits"}
+        confinement: {$ref: "#/components/schemas/Confinement"}
         id: {type: string}
         name: {type: [string, "null"]}
         state: {type: string, enum: [running, paused, suspended, stopped, failed]}

@@ -2,18 +2,192 @@
 
 #include <cap-ng.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/sched.h>
+#include <linux/seccomp.h>
+#include <malloc.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 
-struct error *confine_drop_privileges(void)
+#include "base/io.h"
+#include "base/text.h"
+
+/* Two chains of layers of the greatest depth, as in a reset, and room for the rest. */
+#define DESCRIPTORS_MAX 8192
+
+void confinement_record(struct confinement *confinement, enum confine_layer layer, int errnum)
 {
-    if (capng_get_caps_process() < 0)
-        return error_host(errno, "read the capabilities");
-    bool may_change_bounds = capng_have_capability(CAPNG_EFFECTIVE, CAP_SETPCAP);
+    confinement->in_force &= ~(1u << layer);
+    confinement->in_force |= (uint32_t)(errnum == 0) << layer;
+    confinement->errnums[layer] = (uint8_t)errnum;
+}
 
+static int errno_of(long result)
+{
+    return result < 0 ? errno : 0;
+}
+
+/* A user namespace is what lets an ordinary user make the others. */
+static void leave_namespaces(struct confinement *confinement)
+{
+    if (geteuid() != 0)
+        confinement_record(confinement, CONFINE_USER_NAMESPACE, errno_of(unshare(CLONE_NEWUSER)));
+    
+    confinement_record(confinement, CONFINE_NETWORK_NAMESPACE, errno_of(unshare(CLONE_NEWNET)));
+    confinement_record(confinement, CONFINE_IPC_NAMESPACE, errno_of(unshare(CLONE_NEWIPC)));
+}
+
+/*
+ * Only a child can enter a PID namespace. It is born in the cgroup too, because moving there would
+ * wait for an RCU grace period.
+ */
+static long fork_sibling(struct confinement *confinement)
+{
+    struct clone_args arguments = {.flags = CLONE_PARENT | CLONE_NEWPID | CLONE_INTO_CGROUP,
+                                   .cgroup = CONFINE_CGROUP_FD};
+    long pid = syscall(SYS_clone3, &arguments, sizeof arguments);
+    int cgroup_errnum = errno_of(pid);
+    if (pid < 0)
+        pid = syscall(SYS_clone, CLONE_PARENT | CLONE_NEWPID | SIGCHLD, 0, 0, 0, 0);
+    confinement_record(confinement, CONFINE_PID_NAMESPACE, errno_of(pid));
+    if (pid < 0) {
+        arguments.flags &= ~(uint64_t)CLONE_NEWPID;
+        pid = syscall(SYS_clone3, &arguments, sizeof arguments);
+        cgroup_errnum = errno_of(pid);
+    }
+    for (int layer = CONFINE_CGROUP_CPU; layer <= CONFINE_CGROUP_PIDS; layer++)
+        confinement_record(confinement, layer, cgroup_errnum);
+    return pid >= 0 ? pid : syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
+}
+
+/* /proc is still the host's, and knows this process by its pid there. */
+static int read_outer_pid(uint64_t *pid)
+{
+    char text[16] = "";
+    if (readlink("/proc/self", text, sizeof text - 1) < 0)
+        return errno;
+    return text_to_number(text, 10, pid) ? 0 : EINVAL;
+}
+
+/* Any directory would do to mount the new root on, and /proc is sure to be there. */
+static int empty_root(void)
+{
+    unsigned long flags = MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC;
+    bool failed = unshare(CLONE_NEWNS) < 0 ||
+                  mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+                  mount("empty", "/proc", "tmpfs", flags, "mode=555") < 0 || chdir("/proc") < 0 ||
+                  syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0;
+    return failed ? errno : 0;
+}
+
+static int take_uid(uid_t uid)
+{
+    bool failed =
+        setgroups(0, NULL) < 0 || setresgid(uid, uid, uid) < 0 || setresuid(uid, uid, uid) < 0;
+    return failed ? errno : 0;
+}
+
+/* While there is still the capability to do it, if there is. */
+static struct error *drop_bounding_set(void)
+{
+    bool allowed = capng_have_capability(CAPNG_EFFECTIVE, CAP_SETPCAP);
+    capng_clear(CAPNG_SELECT_BOUNDS);
+    return allowed && capng_apply(CAPNG_SELECT_BOUNDS) < 0
+               ? error_host(errno, "empty the capability bounding set")
+               : NULL;
+}
+
+static struct error *drop_privileges(struct confinement *confinement)
+{
     capng_clear(CAPNG_SELECT_ALL);
-    if (capng_apply(may_change_bounds ? CAPNG_SELECT_ALL : CAPNG_SELECT_CAPS) < 0)
+    if (capng_apply(CAPNG_SELECT_CAPS) < 0)
         return error_host(errno, "drop the capabilities");
+    confinement_record(confinement, CONFINE_NO_CAPABILITIES, 0);
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_host(errno, "forbid new privileges");
+    confinement_record(confinement, CONFINE_NO_NEW_PRIVS, 0);
+
+    /* No core file holds the guest's memory, and no process of the same user attaches. */
+    if (prctl(PR_SET_DUMPABLE, 0) < 0)
+        return error_host(errno, "forbid core dumps");
+    return NULL;
+}
+
+static struct error *lower_limit(int resource, uint64_t value, const char *name)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) < 0)
+        return error_host(errno, "read the limit on %s", name);
+    limit.rlim_cur = MIN(limit.rlim_cur, value);
+    limit.rlim_max = MIN(limit.rlim_max, value);
+    return setrlimit(resource, &limit) < 0 ? error_host(errno, "limit %s", name) : NULL;
+}
+
+static struct error *let_go_of_parent(void)
+{
+    AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (nothing < 0 || dup2(nothing, STDIN_FILENO) < 0 || dup2(nothing, STDOUT_FILENO) < 0)
+        return error_host(errno, "replace standard input and output");
+#ifndef __SANITIZE_ADDRESS__
+    /* It may be a terminal to read, or a log to cut short. A sanitizer needs it for its report. */
+    if (dup2(nothing, STDERR_FILENO) < 0)
+        return error_host(errno, "replace standard error");
+#endif
+    return NULL;
+}
+
+/* The first process of a PID namespace ignores the signals that it does not handle. */
+static void end_on_signal(int signal)
+{
+    _exit(128 + signal);
+}
+
+struct error *confine_process(struct confinement *confinement)
+{
+    *confinement = (struct confinement){0};
+    bool is_root = geteuid() == 0;
+    leave_namespaces(confinement);
+    pid_t child = (pid_t)fork_sibling(confinement);
+    if (child < 0)
+        return error_host(errno, "start the confined process");
+    if (child > 0)
+        _exit(write(STDOUT_FILENO, &child, sizeof child) == sizeof child ? EXIT_SUCCESS
+                                                                         : EXIT_FAILURE);
+    close(CONFINE_CGROUP_FD);
+    signal(SIGTERM, end_on_signal);
+    /* A closed socket or a file at its limit is an error for one call to report. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    /* To manage further arenas, malloc would open files. */
+    mallopt(M_ARENA_MAX, 1);
+
+    uint64_t pid = 0;
+    int uid_errnum = read_outer_pid(&pid);
+    if (capng_get_caps_process() < 0)
+        return error_host(errno, "read the capabilities");
+    TRY(lower_limit(RLIMIT_NOFILE, DESCRIPTORS_MAX, "open files"));
+    TRY(let_go_of_parent());
+    confinement_record(confinement, CONFINE_EMPTY_ROOT, empty_root());
+    TRY(drop_bounding_set());
+    if (is_root)
+        confinement_record(confinement, CONFINE_OWN_UID,
+                           uid_errnum ? uid_errnum : take_uid((uid_t)(CONFINE_FIRST_UID + pid)));
+    return drop_privileges(confinement);
+}
+
+struct error *confine_file_size(uint64_t bytes)
+{
+    return lower_limit(RLIMIT_FSIZE, bytes, "the size of files");
+}
+
+struct error *confine_thread(const struct sock_fprog *filter)
+{
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, filter) < 0)
+        return error_host(errno, "install a seccomp filter");
     return NULL;
 }

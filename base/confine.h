@@ -1,10 +1,65 @@
-/* What a process gives up before it touches anything that a guest controls. */
+/*
+ * What a process gives up before it touches anything that a guest controls. It does so itself, so
+ * there is no way to start it unconfined. docs/security.md says what each layer is for.
+ */
 #pragma once
+
+#include <linux/filter.h>
 
 #include "base/error.h"
 
+/* The numbers are part of the control protocol. */
+enum confine_layer {
+    CONFINE_NO_CAPABILITIES = 0,
+    CONFINE_NO_NEW_PRIVS = 1,
+    CONFINE_OWN_UID = 2,        /* for root... */
+    CONFINE_USER_NAMESPACE = 3, /* ...and this in its place for other users */
+    CONFINE_EMPTY_ROOT = 4,
+    CONFINE_PID_NAMESPACE = 5,
+    CONFINE_NETWORK_NAMESPACE = 6,
+    CONFINE_IPC_NAMESPACE = 7,
+    CONFINE_CGROUP_CPU = 8,
+    CONFINE_CGROUP_MEMORY = 9,
+    CONFINE_CGROUP_PIDS = 10,
+    CONFINE_SECCOMP = 11,
+    CONFINE_RESTRICTED_RING = 12,
+    CONFINE_FILE_SIZE = 13,
+    CONFINE_LAYER_COUNT,
+};
+
+/* A layer that is not in force and has no errno was not tried. */
+struct confinement {
+    uint32_t in_force; /* a bit for each layer */
+    uint8_t errnums[28];
+};
+
+static inline bool confinement_has(const struct confinement *confinement, enum confine_layer layer)
+{
+    return confinement->in_force >> layer & 1;
+}
+
+/* With `errnum` 0 the layer is in force. */
+void confinement_record(struct confinement *confinement, enum confine_layer layer, int errnum);
+
+/* Under root a process takes this uid and gid plus its pid, which no other live process has. */
+#define CONFINE_FIRST_UID 0x70000000
+
+/* The cgroup to go on in, as a descriptor of its directory, if the parent has one to give. */
+#define CONFINE_CGROUP_FD 4
+
 /*
- * Drops every capability, from the bounding set too where the process may, and forbids gaining
- * privileges by exec. Capabilities belong to threads: call this before starting any.
+ * For the start of `main`. Returns in a new process, a child of the caller's parent, that is in the
+ * cgroup and in namespaces of its own, has an empty root and no privileges, and has nothing behind
+ * standard input and output. The calling process writes the new one's pid_t to standard output, and
+ * exits. A layer that the host cannot give is recorded, and is no error.
  */
-MUST_CHECK struct error *confine_drop_privileges(void);
+MUST_CHECK struct error *confine_process(struct confinement *confinement);
+
+/* No file grows beyond `bytes` from now on. The limit can only be lowered. */
+MUST_CHECK struct error *confine_file_size(uint64_t bytes);
+
+/*
+ * Adds a filter, compiled from a `struct seccomp_policy`, to those of the calling thread and of the
+ * threads that it starts later.
+ */
+MUST_CHECK struct error *confine_thread(const struct sock_fprog *filter);

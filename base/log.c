@@ -13,10 +13,16 @@ enum {
 };
 
 static const char *log_name = "cloche";
+static void (*log_sink)(const char *line);
 
 void log_set_name(const char *name)
 {
     log_name = name;
+}
+
+void log_set_sink(void (*sink)(const char *line))
+{
+    log_sink = sink;
 }
 
 void log_line(const char *format, ...)
@@ -29,6 +35,10 @@ void log_line(const char *format, ...)
     int wanted = vsnprintf(line + length, sizeof line - length, format, arguments);
     va_end(arguments);
 
+    if (log_sink) {
+        log_sink(line + length);
+        return;
+    }
     length = MIN(length + (size_t)MAX(wanted, 0), sizeof line - 1);
     line[length++] = '\n';
     error_free(write_all(STDERR_FILENO, line, length));

@@ -6,6 +6,10 @@
 /* The prefix of every line. Call it before starting threads; the text must outlive all logging. */
 void log_set_name(const char *name);
 
+/* Takes the lines, without prefix and newline, in place of standard error. The same holds for it.
+ */
+void log_set_sink(void (*sink)(const char *line));
+
 void log_line(const char *format, ...) PRINTF_LIKE(1);
 
 /* Logs an error and frees it. NULL is no error. */

@@ -29,3 +29,9 @@ base = declare_dependency(
     'tree.c',
     include_directories: top,
     dependencies: base_needs))
+
+# With a program's policies, this makes the tool that compiles them. No program links libseccomp.
+seccomp_compiler = declare_dependency(
+  dependencies: [base, dependency('libseccomp')],
+  link_whole: static_library('seccomp_compiler', 'seccomp_compile.c', 'seccomp_rules.c',
+    dependencies: [base, dependency('libseccomp')]))

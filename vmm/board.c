@@ -13,6 +13,7 @@
 #include "devices/net/net.h"
 #include "devices/rng/rng.h"
 #include "devices/virtio/mmio.h"
+#include "vmm/filters.h"
 
 _Static_assert(MACHINE_CONNECTIONS_MAX == VSOCK_CONNECTIONS_MAX,
                "the stated limit is the real one");
@@ -27,9 +28,9 @@ struct board {
     int generation_interrupt_fd;
 
     struct virtio_mmio *places[PLACE_COUNT];
+    struct virtio_device *devices[PLACE_COUNT]; /* their transports own them */
     size_t place_count;
     struct overlay *disk;
-    struct virtio_device *vsock;
 };
 
 static struct error *new_eventfd(int *fd)
@@ -70,6 +71,7 @@ static struct error *plug(struct board *board, size_t place, struct virtio_devic
         .fd = notify_fd,
     };
     TRY(KVM_CALL(board->vm_fd, KVM_IOEVENTFD, &notification));
+    board->devices[place] = device;
     return virtio_mmio_new(TAKE(owned), board->memory, TAKE_FD(interrupt_fd), notify_fd,
                            &board->places[place]);
 }
@@ -88,8 +90,9 @@ static struct error *plug_drive(struct board *board, const struct board_backends
 static void *loop_main(void *argument)
 {
     prctl(PR_SET_NAME, "io");
+    struct error *error = confine_thread(&filter_io);
     /* With no loop there are no devices, and a call would wait for ever. */
-    log_error(loop_run(argument));
+    log_error(error ? error : loop_run(argument));
     _exit(EXIT_FAILURE);
 }
 
@@ -109,8 +112,8 @@ struct error *board_populate(struct board *board, int vm_fd, struct guest_memory
     TRY(plug(board, PLACE_ROOT_DISK, device));
     TRY(net_new(board->loop, backends->tap, &device));
     TRY(plug(board, PLACE_NET, device));
-    TRY(vsock_new(board->loop, backends->dialled, backends->context, &board->vsock));
-    TRY(plug(board, PLACE_VSOCK, board->vsock));
+    TRY(vsock_new(board->loop, backends->dialled, backends->context, &device));
+    TRY(plug(board, PLACE_VSOCK, device));
     TRY(rng_new(board->loop, &device));
     TRY(plug(board, PLACE_RNG, device));
     TRY(balloon_new(board->loop, &device));
@@ -194,6 +197,27 @@ struct error *board_load(struct board *board, const struct state_reader *reader)
     return loop_call(board->loop, make_round, &(struct round){board, LOAD, .reader = reader});
 }
 
+struct limiting {
+    struct board *board;
+    struct rate disk, network;
+};
+
+static struct error *limit_on_loop(void *context)
+{
+    const struct limiting *limiting = context;
+    struct virtio_device *const *devices = limiting->board->devices;
+    net_set_rate(devices[PLACE_NET], limiting->network);
+    block_set_rate(devices[PLACE_ROOT_DISK], limiting->disk);
+    for (size_t i = PLACE_FIRST_DRIVE; i < limiting->board->place_count; i++)
+        block_set_rate(devices[i], limiting->disk);
+    return NULL;
+}
+
+struct error *board_set_rates(struct board *board, struct rate disk, struct rate network)
+{
+    return loop_call(board->loop, limit_on_loop, &(struct limiting){board, disk, network});
+}
+
 struct error *board_new_generation(struct board *board)
 {
     uint8_t id[GENERATION_ID_BYTES];
@@ -225,5 +249,5 @@ struct overlay *board_disk(const struct board *board)
 
 struct virtio_device *board_vsock(const struct board *board)
 {
-    return board->vsock;
+    return board->devices[PLACE_VSOCK];
 }

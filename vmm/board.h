@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/rate.h"
 #include "devices/block/overlay.h"
 #include "devices/vsock/vsock.h"
 #include "vmm/arch/arch.h"
@@ -41,6 +42,10 @@ MUST_CHECK struct error *board_pause(struct board *board);
 void board_resume(struct board *board);
 MUST_CHECK struct error *board_save(struct board *board, struct state_writer *writer);
 MUST_CHECK struct error *board_load(struct board *board, const struct state_reader *reader);
+
+/* At any time. The rates are no part of the saved state, and each disk has `disk` to itself. */
+MUST_CHECK struct error *board_set_rates(struct board *board, struct rate disk,
+                                         struct rate network);
 
 /* Gives the machine a new VMGenID, so that a kernel which ran before reseeds its randomness. */
 MUST_CHECK struct error *board_new_generation(struct board *board);

@@ -1,21 +1,23 @@
 /*
  * The protocol between the daemon and cloche-vm.
  *
- * The process inherits a listening SOCK_SEQPACKET socket as CONTROL_LISTENER_FD and serves its
- * latest connection: one reply to each request. CONTROL_HELLO comes first and brings a second
- * socket, for events. A process may outlive the daemon that started it and meet a later one, so
- * numbers and sizes here never change; new fields take the place of padding.
+ * The process starts with a SOCK_SEQPACKET connection to its daemon as CONTROL_FD, and gives one
+ * reply to each request. CONTROL_HELLO comes first and brings a second socket, for events. A boot
+ * or a restore brings a third, on which the process listens for later daemons; it serves the
+ * latest. So numbers and sizes here never change, and new fields take the place of padding.
  */
 #pragma once
 
 #include <stdatomic.h>
 
+#include "base/confine.h"
 #include "base/layer.h"
 #include "base/message.h"
+#include "base/rate.h"
 #include "vmm/machine.h"
 
 #define CONTROL_VERSION 1
-#define CONTROL_LISTENER_FD 3
+#define CONTROL_FD 3
 
 enum control_type {
     CONTROL_HELLO = 1,
@@ -28,6 +30,7 @@ enum control_type {
     CONTROL_CONNECT = 8,
     CONTROL_RESET = 9, /* to the layers that come with it, or else to the head */
     CONTROL_REBASE = 10,
+    CONTROL_SET_RATES = 11,
 };
 
 /* What a descriptor is for. Several of one role count in the order sent. */
@@ -44,6 +47,7 @@ enum control_role {
     ROLE_DISK_LAYER = 9,
     ROLE_NEW_MEMORY_LAYER = 10,
     ROLE_SOCKET = 11,
+    ROLE_LISTENER = 12,
     ROLE_COUNT,
 };
 
@@ -72,8 +76,12 @@ struct control_request {
             uint32_t port;
             uint32_t announce;
         } connect;
-        uint8_t padding[1976];
+        struct {
+            struct rate disk, network;
+        } rates;
+        uint8_t padding[1968];
     };
+    uint64_t file_bytes_max; /* of a boot or restore: for every file that the process writes */
 };
 
 struct control_reply {
@@ -85,13 +93,15 @@ struct control_reply {
     struct layer_id head;
     char code[32];
     char message[512];
-    uint8_t padding[440];
+    struct confinement confinement;
+    uint8_t padding[408];
 };
 
 enum control_event_type {
     CONTROL_EVENT_DIALLED = 1,
     CONTROL_EVENT_ANSWER = 2, /* from the daemon, with a socket unless it refuses */
     CONTROL_EVENT_STOPPED = 3,
+    CONTROL_EVENT_LOG = 4, /* a line, in `detail`: the process has no standard error */
 };
 
 struct control_event {

@@ -11,6 +11,13 @@ arch_sources = {
   ),
 }
 
+vmm_filters = custom_target('vmm_filters',
+  output: 'filters.c',
+  capture: true,
+  command: executable('compile-policies',
+    'policies.c', 'arch' / host_machine.cpu_family() / 'policies.c',
+    dependencies: seccomp_compiler))
+
 vmm_needs = [base]
 foreach name, device : devices
   vmm_needs += device
@@ -20,6 +27,7 @@ vmm = declare_dependency(
   dependencies: vmm_needs,
   link_with: static_library('vmm',
     arch_sources[host_machine.cpu_family()],
+    vmm_filters,
     'board.c',
     'dirty_log.c',
     'memory_chain.c',

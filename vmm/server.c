@@ -7,10 +7,13 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "vmm/filters.h"
 #include "vmm/received_files.h"
 #include "vmm/snapshot.h"
 
 struct server {
+    struct confinement confinement;
+    int listener; /* once there is a machine */
     int requests; /* -1 between daemons */
     int events;   /* keeps its number for good, because the loop's thread sends on it */
     bool has_events;
@@ -20,10 +23,21 @@ struct server {
     struct received_files files;
 
     struct vm_config config;
+    bool is_built; /* or the one attempt at it has failed */
     struct vm *vm; /* once booted or restored */
     struct head head;
     bool has_run;
 };
+
+/* Static, because other threads use it for as long as the process lasts. */
+static struct server the_server = {.listener = -1, .events = -1};
+
+static void forward_log(const char *line)
+{
+    struct control_event event = {CONTROL_EVENT_LOG};
+    memcpy(event.detail, line, strnlen(line, sizeof event.detail - 1));
+    error_free(message_send(the_server.events, &event, sizeof event, NULL, 0, MSG_DONTWAIT));
+}
 
 static void write_console(void *context, uint8_t byte)
 {
@@ -94,7 +108,7 @@ static void configure(struct server *server, const struct control_request *reque
     };
 }
 
-static struct error *boot(struct server *server, struct control_request *request)
+static struct error *boot(struct server *server, struct control_request *request, struct vm **vm)
 {
     const struct file_list *initrds = &server->files.roles[ROLE_INITRD];
     if (initrds->count > MACHINE_INITRDS_MAX)
@@ -108,11 +122,8 @@ static struct error *boot(struct server *server, struct control_request *request
     server->config.vcpus = request->boot.vcpus;
     server->config.memory_bytes = request->boot.memory_bytes;
     server->config.backends.disk_bytes = request->boot.disk_bytes;
-    struct vm *vm;
-    TRY(vm_new(&server->config, &vm));
-    TRY(vm_boot(vm, &files, request->boot.cpu_model));
-    server->vm = vm;
-    return NULL;
+    TRY(vm_new(&server->config, vm));
+    return vm_boot(*vm, &files, request->boot.cpu_model);
 }
 
 static struct error *received_layers(const struct server *server,
@@ -127,14 +138,37 @@ static struct error *received_layers(const struct server *server,
     return NULL;
 }
 
-static struct error *restore(struct server *server, const struct control_request *request)
+static struct error *restore(struct server *server, const struct control_request *request,
+                             struct vm **vm)
 {
     struct snapshot_layers layers;
     TRY(received_layers(server, request, 1, &layers));
     configure(server, request);
-    struct vm *vm;
     server->config.vcpus = request->layers.vcpus;
-    TRY(snapshot_restore(&server->config, &layers, &server->head, &vm));
+    return snapshot_restore(&server->config, &layers, &server->head, vm);
+}
+
+/* Whoever listens is the peer that a later daemon learns the pid of. */
+static struct error *keep_listener(struct server *server)
+{
+    int listener = received_file(&server->files, ROLE_LISTENER);
+    if (listener < 0)
+        return NULL;
+    server->listener = fcntl(listener, F_DUPFD_CLOEXEC, 0);
+    if (server->listener < 0 || listen(server->listener, 1) < 0)
+        return error_host(errno, "listen for later daemons");
+    return NULL;
+}
+
+/* There is no machine to resume until this thread has given up the means to build one. */
+static struct error *build(struct server *server, struct control_request *request)
+{
+    struct vm *vm = NULL;
+    server->is_built = true;
+    TRY(keep_listener(server));
+    TRY(confine_file_size(request->file_bytes_max));
+    TRY(request->type == CONTROL_BOOT ? boot(server, request, &vm) : restore(server, request, &vm));
+    TRY(confine_thread(&filter_control));
     server->vm = vm;
     return NULL;
 }
@@ -198,10 +232,8 @@ static struct error *handle(struct server *server, struct control_request *reque
 {
     if (request->type == CONTROL_HELLO)
         return hello(server);
-    if (request->type == CONTROL_BOOT && !server->vm)
-        return boot(server, request);
-    if (request->type == CONTROL_RESTORE && !server->vm)
-        return restore(server, request);
+    if ((request->type == CONTROL_BOOT || request->type == CONTROL_RESTORE) && !server->is_built)
+        return build(server, request);
     if (!server->vm)
         return error_host(EPROTO, "serve request %u without a machine", request->type);
 
@@ -219,6 +251,8 @@ static struct error *handle(struct server *server, struct control_request *reque
         return reset(server, request);
     case CONTROL_REBASE:
         return rebase(server, request);
+    case CONTROL_SET_RATES:
+        return board_set_rates(vm_board(server->vm), request->rates.disk, request->rates.network);
     case CONTROL_CONNECT:
         return join(server, (struct joining){.connect = request,
                                              .fd = received_file(&server->files, ROLE_SOCKET)});
@@ -237,7 +271,7 @@ static struct error *serve_request(struct server *server)
     if (request.type == CONTROL_FILES)
         return NULL;
 
-    struct control_reply reply = {.version = CONTROL_VERSION};
+    struct control_reply reply = {.version = CONTROL_VERSION, .confinement = server->confinement};
     AUTO(error_free) struct error *error = handle(server, &request, &reply);
     /* Before the reply, which promises that no way to write a finished layer remains. */
     received_files_clear(&server->files);
@@ -287,15 +321,8 @@ static struct error *open_console(struct server *server)
     return server->console == MAP_FAILED ? error_host(errno, "map the console's log") : NULL;
 }
 
-struct error *server_run(int listener)
+static struct error *serve(struct server *server)
 {
-    /* Static, because other threads use it for as long as the process lasts. */
-    static struct server server = {.requests = -1, .events = -1};
-    server.stop_fd = eventfd(0, EFD_CLOEXEC);
-    if (server.stop_fd < 0)
-        return error_host(errno, "create an eventfd");
-    TRY(open_console(&server));
-
     for (;;) {
         enum {
             STOP,
@@ -305,26 +332,45 @@ struct error *server_run(int listener)
             SOURCE_COUNT
         };
         struct pollfd sources[SOURCE_COUNT] = {
-            [STOP] = {server.stop_fd, POLLIN},
-            [ANSWER] = {server.has_events ? server.events : -1, POLLIN},
-            [REQUEST] = {server.requests, POLLIN},
-            [DAEMON] = {listener, POLLIN},
+            [STOP] = {server->stop_fd, POLLIN},
+            [ANSWER] = {server->has_events ? server->events : -1, POLLIN},
+            [REQUEST] = {server->requests, POLLIN},
+            [DAEMON] = {server->listener, POLLIN},
         };
         if (TEMP_FAILURE_RETRY(poll(sources, SOURCE_COUNT, -1)) < 0)
             return error_host(errno, "wait for the daemon");
 
         eventfd_t count;
-        if (sources[STOP].revents && eventfd_read(server.stop_fd, &count) == 0)
-            report_stop(&server);
+        if (sources[STOP].revents && eventfd_read(server->stop_fd, &count) == 0)
+            report_stop(server);
         if (sources[ANSWER].revents)
-            serve_answer(&server);
-        struct error *error = sources[REQUEST].revents ? serve_request(&server) : NULL;
+            serve_answer(server);
+        struct error *error = sources[REQUEST].revents ? serve_request(server) : NULL;
         if (error || sources[DAEMON].revents)
-            drop_daemon(&server, error);
-        if (error && !server.has_run)
+            drop_daemon(server, error);
+        if (error && !server->has_run)
             return NULL;
         if (sources[DAEMON].revents &&
-            (server.requests = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) < 0)
+            (server->requests = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC)) < 0)
             return error_host(errno, "accept a daemon");
     }
+}
+
+struct error *server_run(int requests, struct confinement confinement)
+{
+    struct server *server = &the_server;
+    server->requests = requests;
+    server->stop_fd = eventfd(0, EFD_CLOEXEC);
+    if (server->stop_fd < 0)
+        return error_host(errno, "create an eventfd");
+    TRY(open_console(server));
+    log_set_sink(forward_log);
+
+    /* No machine is built without these three. */
+    TRY(confine_thread(&filter_setup));
+    confinement_record(&confinement, CONFINE_SECCOMP, 0);
+    confinement_record(&confinement, CONFINE_RESTRICTED_RING, 0);
+    confinement_record(&confinement, CONFINE_FILE_SIZE, 0);
+    server->confinement = confinement;
+    return serve(server);
 }

@@ -1,13 +1,10 @@
 #include "vmm/vcpu.h"
 
-#include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
 #include "base/thread.h"
-
-/* Does nothing but make KVM_RUN return. */
-#define KICK_SIGNAL SIGUSR1
+#include "vmm/filters.h"
 
 struct vcpu {
     unsigned index;
@@ -83,22 +80,23 @@ static void *vcpu_main(void *argument)
 {
     struct vcpu *vcpu = argument;
     prctl(PR_SET_NAME, "vcpu");
-    for (enum machine_stop stop = MACHINE_NOT_STOPPED;;) {
-        wait_until_wanted(vcpu, stop);
-        struct error *error = NULL;
+    struct error *error = confine_thread(&filter_vcpu);
+    enum machine_stop stop = error ? MACHINE_HYPERVISOR_ERROR : MACHINE_NOT_STOPPED;
+    while (!stop) {
+        wait_until_wanted(vcpu, false);
         stop = run_guest(vcpu, &error);
-        if (stop)
-            vcpu->handlers->stopped(vcpu->handlers->context, stop,
-                                    error_wrap(error, "vCPU %u", vcpu->index));
     }
+    vcpu->handlers->stopped(vcpu->handlers->context, stop,
+                            error_wrap(error, "vCPU %u", vcpu->index));
+    wait_until_wanted(vcpu, true);
     return NULL;
 }
 
 struct error *vcpu_new(int kvm_fd, int vm_fd, unsigned index, const struct vcpu_handlers *handlers,
                        struct vcpu **vcpu)
 {
-    if (sigaction(KICK_SIGNAL, &(struct sigaction){.sa_handler = kicked, .sa_flags = SA_RESTART},
-                  NULL) < 0)
+    if (sigaction(VCPU_KICK_SIGNAL,
+                  &(struct sigaction){.sa_handler = kicked, .sa_flags = SA_RESTART}, NULL) < 0)
         return error_host(errno, "handle the signal that pauses a vCPU");
     int run_size = ioctl(kvm_fd, KVM_GET_VCPU_MMAP_SIZE, 0);
     AUTO_CLOSE int fd = run_size < 0 ? -1 : ioctl(vm_fd, KVM_CREATE_VCPU, (unsigned long)index);
@@ -134,7 +132,7 @@ void vcpu_request_pause(struct vcpu *vcpu)
     if (vcpu->is_running) {
         /* The signal is for a thread inside KVM_RUN, the flag for one about to enter it. */
         __atomic_store_n(&vcpu->run->immediate_exit, 1, __ATOMIC_RELAXED);
-        pthread_kill(vcpu->thread, KICK_SIGNAL);
+        pthread_kill(vcpu->thread, VCPU_KICK_SIGNAL);
     }
     pthread_mutex_unlock(&vcpu->lock);
 }

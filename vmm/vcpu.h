@@ -1,8 +1,13 @@
 /* A virtual CPU and the thread that runs it. All calls are the control thread's. */
 #pragma once
 
+#include <signal.h>
+
 #include "vmm/kvm.h"
 #include "vmm/machine.h"
+
+/* Does nothing but make KVM_RUN return. */
+#define VCPU_KICK_SIGNAL SIGUSR1
 
 /* Called on the vCPU's thread. */
 struct vcpu_handlers {

@@ -13,6 +13,7 @@ const struct flag create_flags[] = {
     {"env", 'e', FLAG_ENV, "KEY[=VALUE]", "set a variable, or pass yours on; repeatable", "env"},
     {"label", 'l', FLAG_LABELS, "KEY=VALUE", "set a label; repeatable", "labels"},
     {"ttl", 0, FLAG_NUMBER, "SECONDS", "destroy the VM after this long", "ttl_s"},
+    {"limit", 0, FLAG_NUMBERS, "KEY=N", "such as cpu_percent=50; see `cloche update`", "limits"},
     {"cold", 0, FLAG_SWITCH, NULL, "boot, and neither use nor leave a boot snapshot", "cold"},
     {"kernel", 0, FLAG_PATH, "FILE", "boot this vmlinux or bzImage", "kernel"},
     {"initrd", 0, FLAG_PATH, "FILE", "with the kernel's modules", "initrd"},

@@ -11,6 +11,8 @@
 #include "api/cli/verbs.h"
 #include "api/emulated/emulated.h"
 #include "base/loop.h"
+#include "api/daemon/confinement.h"
+#include "api/daemon/hypervisor.h"
 
 /* Enough for several hundred VMs, each with its files, connections and ring. */
 #define WANTED_DESCRIPTORS 16384
@@ -23,7 +25,7 @@
 static const char usage[] =
     "usage: cloche doctor\n"
     "\n"
-    "Checks KVM, io_uring, limits and assets, and names the cure for each problem.\n"
+    "Checks KVM, io_uring, limits, assets and confinement, and names each problem's cure.\n"
     "The exit code is 0 if VMs can run here, if only in the emulated host, and 1 if not.\n";
 
 enum verdict {
@@ -44,14 +46,14 @@ static void report(struct checkup *checkup, enum verdict verdict, const char *su
                    const char *cure, const char *format, ...)
 {
     static const char *const labels[] = {"ok", "warn", "FAIL"};
-    printf("%-5s %-14s ", labels[verdict], subject);
+    printf("%-5s %-17s ", labels[verdict], subject);
     va_list arguments;
     va_start(arguments, format);
     vprintf(format, arguments);
     va_end(arguments);
     putchar('\n');
     if (verdict != VERDICT_OK)
-        printf("%20s %s\n", "cure:", cure);
+        printf("%23s %s\n", "cure:", cure);
     checkup->worst = MAX(checkup->worst, verdict);
 }
 
@@ -173,6 +175,32 @@ static void check_assets(struct checkup *checkup)
         report(checkup, VERDICT_OK, "assets", NULL, "complete in %s", checkup->assets);
 }
 
+/* Starts a VM's process as the daemon would, and asks it. */
+static void check_confinement(struct checkup *checkup)
+{
+    if (checkup->emulated) {
+        report(checkup, VERDICT_OK, "confinement", NULL, "applies inside the emulated host");
+        return;
+    }
+    AUTO_JAILER struct jailer jailer;
+    jailer_open(&jailer, checkup->assets, false);
+    AUTO(hypervisor_release) struct hypervisor *trial = NULL;
+    AUTO(error_free) struct error *problem = hypervisor_spawn(&jailer, &trial);
+    if (problem) {
+        report(checkup, VERDICT_FAILURE, "confinement",
+               "Use a kernel with CONFIG_SECCOMP_FILTER, and a finished build.", "%s", problem->message);
+        return;
+    }
+    const struct confinement *confinement = &hypervisor_jail(trial)->confinement;
+    for (int layer = 0; layer < CONFINE_LAYER_COUNT; layer++) {
+        if (confinement_has(confinement, layer))
+            report(checkup, VERDICT_OK, confinement_name(layer), NULL, "confines each VM");
+        else if (confinement_lacks(confinement, layer))
+            report(checkup, VERDICT_WARNING, confinement_name(layer), confinement_cure(layer),
+                   "is missing: %s", confinement_reason(confinement, layer));
+    }
+}
+
 int cli_doctor(int argc, char **argv)
 {
     if (argc > 1) {
@@ -194,5 +222,6 @@ int cli_doctor(int argc, char **argv)
     check_process_limits(&checkup);
     check_memory_settings(&checkup);
     check_assets(&checkup);
+check_confinement(&checkup);
     return checkup.worst == VERDICT_FAILURE ? EXIT_FAILURE : EXIT_SUCCESS;
 }

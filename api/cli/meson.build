@@ -35,6 +35,7 @@ cli = declare_dependency(
     'suspend.c',
     'table.c',
     'unpack.c',
+    'update.c',
     'verb.c',
     'workdir.c',
     'worker.c',

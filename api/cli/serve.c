@@ -25,6 +25,8 @@ static const struct flag serve_flags[] = {
     {"client-timeout", 0, FLAG_NUMBER, "SECONDS", "hang up on a silent client (default: 300)"},
     {"on-exit", 0, FLAG_TEXT, "ACTION",
      "for the VMs at the end: suspend (default), keep or destroy"},
+    {"require-confinement", 0, FLAG_SWITCH, NULL,
+     "refuse to run VMs that would lack a layer of it"},
     {"temporary", 0, FLAG_SWITCH, NULL,
      "start with an empty state directory, and remove it at the end"},
     {"quiet", 'q', FLAG_SWITCH, NULL, "do not announce the socket"},
@@ -107,10 +109,16 @@ static struct error *serve_emulated(const char *state_dir, int listener,
     AUTO_FREE char *timeout = text_format("--client-timeout=%u", settings->client_timeout_s);
     if (!max_vms || !max_memory || !timeout)
         return error_no_memory();
-    const char *arguments[] = {
-        "--quiet",  "--cpu", settings->cpu_model, max_vms,
-        max_memory, timeout, "--on-exit",         on_exit_names[settings->on_exit],
-        NULL};
+    const char *arguments[] = {"--quiet",
+                               "--cpu",
+                               settings->cpu_model,
+                               max_vms,
+                               max_memory,
+                               timeout,
+                               "--on-exit",
+                               on_exit_names[settings->on_exit],
+                               settings->require_confinement ? "--require-confinement" : NULL,
+                               NULL};
     return emulated_serve(
         &(struct emulated_serve_options){settings->assets, state_dir, listener, arguments});
 }
@@ -142,6 +150,7 @@ static struct error *serve(struct invocation *invocation)
     struct fleet_settings settings = {
         .assets = assets,
         .cpu_model = cpu_model ? cpu_model : "host",
+        .require_confinement = json_true_at(flags, "require-confinement"),
         .max_vms = (uint64_t)json_integer_at(flags, "max-vms", DEFAULT_MAX_VMS),
         .max_memory_mib = (uint64_t)json_integer_at(flags, "max-memory-mib", 0),
         .client_timeout_s = (unsigned)timeout_s,

@@ -110,6 +110,20 @@ static struct error *add_pair(const struct flag *flag, const char *text, json_t 
     return NULL;
 }
 
+static struct error *add_number_pair(const struct flag *flag, const char *text, json_t *pairs)
+{
+    const char *equals = strchr(text, '=');
+    uint64_t number = 0;
+    bool is_default = equals && text_equal(equals + 1, "default");
+    if (!equals ||
+        !(is_default || (text_to_number(equals + 1, 10, &number) && number <= INT64_MAX)) ||
+        json_object_setn_new(pairs, text, (size_t)(equals - text),
+                             is_default ? json_null() : json_integer((json_int_t)number)) < 0)
+        return error_input("usage", "--%s needs KEY=NUMBER or KEY=default, not \"%s\"", flag->name,
+                           text);
+    return NULL;
+}
+
 static json_t *absolute_path(const char *path)
 {
     AUTO_FREE char *here = path[0] == '/' ? NULL : getcwd(NULL, 0);
@@ -137,9 +151,10 @@ static struct error *store_flag(json_t *flags, const struct flag *flag, const ch
                                                                            : NULL;
     case FLAG_LABELS:
     case FLAG_ENV:
+    case FLAG_NUMBERS:
         if (!value)
             TRY(json_put(flags, flag->name, value = json_object()));
-        return add_pair(flag, text, value);
+        return (flag->type == FLAG_NUMBERS ? add_number_pair : add_pair)(flag, text, value);
     }
     return NULL;
 }

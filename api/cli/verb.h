@@ -8,10 +8,11 @@ enum flag_type {
     FLAG_TEXT,
     FLAG_PATH, /* made absolute, since the daemon has another working directory */
     FLAG_NUMBER,
-    FLAG_MIB,    /* a number of mebibytes, or of gibibytes with "g" after it */
-    FLAG_LIST,   /* repeated: an array */
-    FLAG_LABELS, /* repeated KEY=VALUE: an object */
-    FLAG_ENV,    /* the same, and a bare KEY takes its value from the environment */
+    FLAG_MIB,     /* a number of mebibytes, or of gibibytes with "g" after it */
+    FLAG_LIST,    /* repeated: an array */
+    FLAG_LABELS,  /* repeated KEY=VALUE: an object */
+    FLAG_ENV,     /* the same, and a bare KEY takes its value from the environment */
+    FLAG_NUMBERS, /* repeated KEY=NUMBER, or KEY=default for null: an object */
 };
 
 /* A table ends with an entry that has no name. */

@@ -3,9 +3,9 @@
 
 #include "api/cli/verb.h"
 
-extern const struct verb verb_serve, verb_run, verb_create, verb_ps, verb_inspect, verb_exec,
-    verb_shell, verb_logs, verb_forward, verb_pause, verb_resume, verb_suspend, verb_reset,
-    verb_fork, verb_rm, verb_snapshot;
+extern const struct verb verb_serve, verb_run, verb_create, verb_ps, verb_inspect, verb_update,
+    verb_exec, verb_shell, verb_logs, verb_forward, verb_pause, verb_resume, verb_suspend,
+    verb_reset, verb_fork, verb_rm, verb_snapshot;
 
 /* Below `cloche snapshot`. */
 extern const struct verb verb_snapshot_tree, verb_snapshot_export, verb_snapshot_import;

@@ -9,6 +9,7 @@
 #include "api/daemon/launch.h"
 #include "api/daemon/network.h"
 #include "api/daemon/snapshots.h"
+#include "api/daemon/vm_limits.h"
 #include "api/daemon/vsock_bridge.h"
 #include "api/daemon/watcher.h"
 #include "base/io.h"
@@ -54,6 +55,7 @@ static struct error *compose_row(struct store *store, const json_t *request, jso
                   json_object_get(request, "network"), "vsock", json_object_get(request, "vsock"));
     if (!*row)
         return error_no_memory();
+    TRY(json_put(*row, "limits", limits_changed(NULL, json_object_get(request, "limits"))));
     return json_object_get(request, "snapshot") ? start_from_snapshot(store, request, *row)
                                                 : start_from_image(store, request, *row);
 }
@@ -63,11 +65,12 @@ static struct error *insert_row(struct store *store, const struct vm *vm, const 
     struct error *error = store_run(
         store,
         "INSERT INTO vms (id, name, snapshot, ancestor, head, origin, image_digest, spec, labels,"
-        "  attachments, created_ms, expires_ms) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, "
-        "?11, 0)",
-        "sssssssjjji", vm->id.text, vm->name, json_text_at(row, "snapshot"),
+        "  attachments, limits, created_ms, expires_ms)"
+        "  VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, 0)",
+        "sssssssjjjji", vm->id.text, vm->name, json_text_at(row, "snapshot"),
         json_text_at(row, "ancestor"), json_text_at(row, "head"), json_text_at(row, "origin"),
-        vm->spec.image_digest, vm->spec.record, vm->labels, vm->attachments, vm->created_ms);
+        vm->spec.image_digest, vm->spec.record, vm->labels, vm->attachments, vm->limits,
+        vm->created_ms);
     return error_wrap(error, "create the VM \"%s\"", vm_title(vm));
 }
 

@@ -35,6 +35,13 @@ static sigset_t take_over_signals(void)
     return endings;
 }
 
+/* Starts a process only to be refused, now and not at the first create. */
+static struct error *check_confinement(const struct jailer *jailer)
+{
+    AUTO(hypervisor_release) struct hypervisor *trial = NULL;
+    return jailer->required ? hypervisor_spawn(jailer, &trial) : NULL;
+}
+
 struct error *daemon_run(const char *state_dir, int listener, struct fleet_settings settings)
 {
     sigset_t endings = take_over_signals();
@@ -49,6 +56,7 @@ struct error *daemon_run(const char *state_dir, int listener, struct fleet_setti
     pthread_t greeter;
     TRY(store_open(state_dir, &store));
     fleet_init(&fleet, store, settings);
+    TRY(check_confinement(&fleet.jailer));
     TRY(fleet_recover(&fleet));
     handover_resume(&fleet);
     TRY(thread_start(&greeter, handover_greet, &fleet));

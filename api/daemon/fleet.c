@@ -14,7 +14,9 @@
 
 void fleet_init(struct fleet *fleet, struct store *store, struct fleet_settings settings)
 {
-    *fleet = (struct fleet){store, settings, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+    *fleet = (struct fleet){store, settings, .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .changed = PTHREAD_COND_INITIALIZER};
+    jailer_open(&fleet->jailer, settings.assets, settings.require_confinement);
     TAILQ_INIT(&fleet->vms);
     TAILQ_INIT(&fleet->left_running);
 }
@@ -206,6 +208,8 @@ static struct error *adopt(struct vm *vm, const json_t *row)
     if (!json_integer_at(row, "ready", 0))
         return error_host(0, "it was half made or half deleted");
     vm->visible = true;
+    /* The earlier daemon may have died between recording a change and making it. */
+    log_error(error_wrap(vm_apply_limits(vm), "VM \"%s\"", vm_title(vm)));
     log_error(error_wrap(vsock_bridge_open(vm), "VM \"%s\"", vm_title(vm)));
     return watcher_start(vm);
 }

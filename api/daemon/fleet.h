@@ -15,6 +15,7 @@ enum on_exit {
 struct fleet_settings {
     const char *assets;
     const char *cpu_model;
+    bool require_confinement;
     uint64_t max_vms;
     uint64_t max_memory_mib; /* of all live VMs together, or 0 for no limit */
     unsigned client_timeout_s;
@@ -24,6 +25,7 @@ struct fleet_settings {
 struct fleet {
     struct store *store;
     struct fleet_settings settings;
+    struct jailer jailer;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;        /* a VM or a pioneer has left its list */

@@ -32,9 +32,9 @@ static struct error *compose_row(struct vm *source, const json_t *request, json_
     TRY(store_row(source->fleet->store, &stored, "SELECT ancestor, labels FROM vms WHERE id = ?1",
                   "s", source->id.text));
     json_t *labels = json_object_get(request, "labels");
-    *row = json_pack("{s:s, s:s, s:s*, s:O, s:O, s:{}}", "head", source->head.text, "origin",
+    *row = json_pack("{s:s, s:s, s:s*, s:O, s:O, s:O, s:{}}", "head", source->head.text, "origin",
                      source->head.text, "ancestor", json_text_at(stored, "ancestor"), "spec",
-                     source->spec.record, "labels",
+                     source->spec.record, "limits", source->limits, "labels",
                      labels ? labels : json_object_get(stored, "labels"), "attachments");
     return *row ? NULL : error_no_memory();
 }

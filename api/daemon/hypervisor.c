@@ -4,18 +4,15 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <sys/wait.h>
 
 #include "api/assets.h"
+#include "api/daemon/confinement.h"
 #include "base/io.h"
-#include "base/text.h"
+#include "base/log.h"
 #include "vmm/control.h"
 
 #define SOCKET_NAME "control"
@@ -30,8 +27,7 @@
 
 struct hypervisor {
     atomic_uint references;
-    pid_t pid;
-    int pid_fd;
+    struct jail jail;
     int events;
     int console;
     pthread_mutex_t lock; /* held from a request's first message to its reply */
@@ -119,7 +115,9 @@ static int deadline_of(enum control_type type)
 {
     if (type == CONTROL_HELLO)
         return HELLO_DEADLINE_S;
-    return type == CONTROL_RESUME || type == CONTROL_CONNECT ? DEADLINE_S : DISK_DEADLINE_S;
+    return type == CONTROL_RESUME || type == CONTROL_CONNECT || type == CONTROL_SET_RATES
+               ? DEADLINE_S
+               : DISK_DEADLINE_S;
 }
 
 /* Ends an exchange. `reply` and `fds` are for a caller that wants them. */
@@ -160,88 +158,74 @@ static struct sockaddr_un socket_address(int directory_fd)
     return address;
 }
 
-static struct error *dial(int directory_fd, struct hypervisor **hypervisor)
+struct error *hypervisor_bind(int directory_fd, int *listener)
 {
+    struct sockaddr_un address = socket_address(directory_fd);
+    *listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (*listener < 0 || (unlinkat(directory_fd, SOCKET_NAME, 0) < 0 && errno != ENOENT) ||
+        bind(*listener, (struct sockaddr *)&address, sizeof address) < 0)
+        return error_host(errno, "create the VM's control socket");
+    return NULL;
+}
+
+/* Takes over `requests`. */
+static struct error *hypervisor_new(int requests, struct hypervisor **hypervisor)
+{
+    AUTO_CLOSE int owned = requests;
+    struct timeval deadline = {DEADLINE_S};
+    if (owned < 0 || setsockopt(owned, SOL_SOCKET, SO_SNDTIMEO, &deadline, sizeof deadline) < 0)
+        return error_host(errno, "create a socket");
     struct hypervisor *new = *hypervisor = malloc(sizeof *new);
     if (!new)
         return error_no_memory();
     *new = (struct hypervisor){.references = 1,
-                               .pid_fd = -1,
+                               .jail = JAIL_EMPTY,
                                .events = -1,
                                .console = -1,
-                               .lock = PTHREAD_MUTEX_INITIALIZER};
-
-    struct sockaddr_un address = socket_address(directory_fd);
-    struct timeval deadline = {DEADLINE_S};
-    new->requests = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (new->requests < 0 ||
-        setsockopt(new->requests, SOL_SOCKET, SO_SNDTIMEO, &deadline, sizeof deadline) < 0)
-        return error_host(errno, "create a socket");
-    if (connect(new->requests, (struct sockaddr *)&address, sizeof address) < 0)
-        return error_new(ERROR_GUEST, errno, "vm_died", "the VM's process is gone");
+                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                               .requests = TAKE_FD(owned)};
     return NULL;
 }
 
-static struct error *say_hello(struct hypervisor *hypervisor, struct control_reply *reply)
+static struct error *make_pair(int *ours, int *theirs)
 {
-    hypervisor->pid_fd = pidfd_open(hypervisor->pid, 0);
     int pair[2];
-    if (hypervisor->pid_fd < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-        return error_host(errno, "watch the VM's process");
-    hypervisor->events = pair[0];
-    AUTO_CLOSE int theirs = pair[1];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_host(errno, "connect to the VM's process");
+    *ours = pair[0];
+    *theirs = pair[1];
+    return NULL;
+}
 
+static struct error *say_hello(struct hypervisor *hypervisor, int events,
+                               struct control_reply *reply)
+{
     struct exchange exchange;
     AUTO_MESSAGE_FDS struct message_fds fds = {0};
     begin(&exchange, hypervisor);
-    attach(&exchange, ROLE_EVENTS, theirs);
+    attach(&exchange, ROLE_EVENTS, events);
     TRY(finish(&exchange, CONTROL_HELLO, reply, &fds));
     /* Only a memory file has seals, and reading one never blocks. */
     if (fds.count != 1 || fcntl(fds.fds[0], F_GET_SEALS) < 0)
         return error_new(ERROR_GUEST, 0, "vm_died", "the VM's process has no console");
     hypervisor->console = TAKE_FD(fds.fds[0]);
+    jail_note_confinement(&hypervisor->jail, reply->confinement);
     return NULL;
 }
 
-/* In a session of its own, so that a Ctrl-C meant for the daemon does not reach it. */
-static struct error *start_process(const char *program, int listener, pid_t *pid)
+/* The process ends by itself if we do before its guest has run. */
+struct error *hypervisor_spawn(const struct jailer *jailer, struct hypervisor **hypervisor)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, listener, CONTROL_LISTENER_FD);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
-    posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDOUT_FILENO);
-    posix_spawn_file_actions_addclosefrom_np(&actions, CONTROL_LISTENER_FD + 1);
-
-    sigset_t none;
-    sigemptyset(&none);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
-
-    int result = posix_spawn(pid, program, &actions, &attributes, (char *[]){"cloche-vm", NULL},
-                             (char *[]){NULL});
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return result ? error_host(result, "start \"%s\"", program) : NULL;
-}
-
-struct error *hypervisor_spawn(const char *assets, int directory_fd, struct hypervisor **hypervisor)
-{
-    struct sockaddr_un address = socket_address(directory_fd);
-    AUTO_CLOSE int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (listener < 0 || (unlinkat(directory_fd, SOCKET_NAME, 0) < 0 && errno != ENOENT) ||
-        bind(listener, (struct sockaddr *)&address, sizeof address) < 0 || listen(listener, 1) < 0)
-        return error_host(errno, "create the VM's control socket");
-
-    /* Connected from the start, so it ends by itself if we do before its guest has run. */
     AUTO(hypervisor_release) struct hypervisor *new = NULL;
-    TRY(dial(directory_fd, &new));
-    AUTO_FREE char *program = text_format("%s/" ASSET_HYPERVISOR, assets);
-    TRY(program ? start_process(program, listener, &new->pid) : error_no_memory());
-    fd_close(&listener);
-    TRY(say_hello(new, NULL));
+    AUTO_CLOSE int ours = -1, theirs = -1, events = -1;
+    TRY(make_pair(&ours, &theirs));
+    TRY(hypervisor_new(TAKE_FD(ours), &new));
+    TRY(make_pair(&new->events, &events));
+    TRY(jail_start(&new->jail, jailer, ASSET_HYPERVISOR, theirs));
+    fd_close(&theirs);
+    TRY(say_hello(new, events, &(struct control_reply){0}));
+    if (jailer->required)
+        TRY(confinement_require(&new->jail.confinement));
     *hypervisor = TAKE(new);
     return NULL;
 }
@@ -250,14 +234,19 @@ struct error *hypervisor_adopt(int directory_fd, struct hypervisor **hypervisor,
                                struct layer_id *head)
 {
     AUTO(hypervisor_release) struct hypervisor *new = NULL;
-    TRY(dial(directory_fd, &new));
+    AUTO_CLOSE int events = -1;
+    TRY(hypervisor_new(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), &new));
+    TRY(make_pair(&new->events, &events));
+    struct sockaddr_un address = socket_address(directory_fd);
+    if (connect(new->requests, (struct sockaddr *)&address, sizeof address) < 0)
+        return error_new(ERROR_GUEST, errno, "vm_died", "the VM's process is gone");
     struct ucred peer;
     if (getsockopt(new->requests, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
         return error_host(errno, "identify the VM's process");
-    new->pid = peer.pid;
+    TRY(jail_adopt(&new->jail, peer.pid));
 
     struct control_reply reply = {0};
-    TRY(say_hello(new, &reply));
+    TRY(say_hello(new, events, &reply));
     *paused = reply.paused;
     *head = reply.head;
     *hypervisor = TAKE(new);
@@ -266,14 +255,7 @@ struct error *hypervisor_adopt(int directory_fd, struct hypervisor **hypervisor,
 
 void hypervisor_kill(struct hypervisor *hypervisor)
 {
-    if (hypervisor->pid_fd < 0)
-        return;
-    pidfd_send_signal(hypervisor->pid_fd, SIGKILL, NULL, 0);
-    /* An adopted process is not a child: its end can be awaited, but another reaps it. */
-    struct pollfd ended = {hypervisor->pid_fd, POLLIN};
-    TEMP_FAILURE_RETRY(poll(&ended, 1, -1));
-    siginfo_t status;
-    waitid(P_PIDFD, (id_t)hypervisor->pid_fd, &status, WEXITED);
+    jail_kill(&hypervisor->jail);
 }
 
 struct hypervisor *hypervisor_retain(struct hypervisor *hypervisor)
@@ -286,17 +268,26 @@ void hypervisor_release(struct hypervisor *hypervisor)
 {
     if (!hypervisor || --hypervisor->references)
         return;
-    hypervisor_kill(hypervisor);
-    fd_close(&hypervisor->pid_fd);
+    jail_clear(&hypervisor->jail);
     fd_close(&hypervisor->requests);
     fd_close(&hypervisor->events);
     fd_close(&hypervisor->console);
     free(hypervisor);
 }
 
-pid_t hypervisor_pid(const struct hypervisor *hypervisor)
+const struct jail *hypervisor_jail(const struct hypervisor *hypervisor)
 {
-    return hypervisor->pid;
+    return &hypervisor->jail;
+}
+
+struct error *hypervisor_set_rates(struct hypervisor *hypervisor, struct rate disk,
+                                   struct rate network)
+{
+    struct exchange exchange;
+    begin(&exchange, hypervisor);
+    exchange.request.rates.disk = disk;
+    exchange.request.rates.network = network;
+    return finish(&exchange, CONTROL_SET_RATES, NULL, NULL);
 }
 
 static struct error *open_kvm(int *fd)
@@ -309,6 +300,9 @@ static void attach_backends(struct exchange *exchange, int kvm,
                             const struct hypervisor_backends *backends)
 {
     attach(exchange, ROLE_KVM, kvm);
+    exchange->request.file_bytes_max = backends->file_bytes_max;
+    if (backends->listener >= 0)
+        attach(exchange, ROLE_LISTENER, backends->listener);
     attach(exchange, ROLE_IMAGE, backends->image);
     attach(exchange, ROLE_DISK_TOP, backends->disk_top);
     if (backends->tap >= 0)
@@ -452,10 +446,16 @@ void hypervisor_next_event(struct hypervisor *hypervisor, struct hypervisor_even
         *event = (struct hypervisor_event){HYPERVISOR_STOPPED, .stop = received.stop};
         make_printable(received.detail, sizeof received.detail);
         snprintf(event->detail, sizeof event->detail, "%s", received.detail);
+    } else if (!error && received.type == CONTROL_EVENT_LOG) {
+        *event = (struct hypervisor_event){HYPERVISOR_NO_EVENT};
+        make_printable(received.detail, sizeof received.detail);
+        log_error_limited(error_guest("cloche-vm %d: %s", hypervisor->jail.pid, received.detail));
     } else {
         /* Whether it has died or talks nonsense, it is dead from here on. */
-        pidfd_send_signal(hypervisor->pid_fd, SIGKILL, NULL, 0);
-        *event = (struct hypervisor_event){HYPERVISOR_DIED, .detail = "the VM's process has died"};
+        const char *cause = jail_kill_and_explain(&hypervisor->jail);
+        *event = (struct hypervisor_event){HYPERVISOR_DIED};
+        snprintf(event->detail, sizeof event->detail, "the VM's process has died%s%s",
+                 *cause ? ": " : "", cause);
     }
 }
 

@@ -10,20 +10,22 @@
  */
 #pragma once
 
-#include <sys/types.h>
-
+#include "api/daemon/jail.h"
 #include "base/layer.h"
+#include "base/rate.h"
 #include "vmm/machine.h"
 
 struct hypervisor;
 
-/*
- * Starts the cloche-vm of `assets` with a socket that listens as "control" in the directory
- * `directory_fd`. Once its guest has run, the process outlives this one, and waits there for the
- * next daemon to adopt it.
- */
-MUST_CHECK struct error *hypervisor_spawn(const char *assets, int directory_fd,
+/* Starts a cloche-vm, confined and with no machine yet. */
+MUST_CHECK struct error *hypervisor_spawn(const struct jailer *jailer,
                                           struct hypervisor **hypervisor);
+
+/*
+ * Makes the socket "control" in a VM's directory. Once its guest has run, the process outlives this
+ * one, and waits there for the next daemon to adopt it.
+ */
+MUST_CHECK struct error *hypervisor_bind(int directory_fd, int *listener);
 
 /*
  * Finds the process of an earlier daemon. One that had stopped repeats its HYPERVISOR_STOPPED
@@ -42,13 +44,15 @@ struct hypervisor *hypervisor_retain(struct hypervisor *hypervisor);
 void hypervisor_release(struct hypervisor *hypervisor);
 DEFINE_AUTO(struct hypervisor *, hypervisor_release)
 
-pid_t hypervisor_pid(const struct hypervisor *hypervisor);
+const struct jail *hypervisor_jail(const struct hypervisor *hypervisor);
 
 /* What stands behind a machine's devices, at boot and again at each restore. */
 struct hypervisor_backends {
-    int image;    /* the raw root image, read-only */
-    int disk_top; /* an empty file, read-write, for what the guest writes */
-    int tap;      /* opened with IFF_TAP | IFF_NO_PI | IFF_VNET_HDR, or -1 */
+    int image;               /* the raw root image, read-only */
+    int disk_top;            /* an empty file, read-write, for what the guest writes */
+    int tap;                 /* opened with IFF_TAP | IFF_NO_PI | IFF_VNET_HDR, or -1 */
+    int listener;            /* from hypervisor_bind, or -1 for a machine that will never run */
+    uint64_t file_bytes_max; /* that the process can make any file grow to */
     struct {
         int fd;
         bool read_only;
@@ -86,6 +90,10 @@ MUST_CHECK struct error *hypervisor_restore(struct hypervisor *hypervisor,
 /* Idempotent. A machine that has stopped answers with the input error "vm_not_running". */
 MUST_CHECK struct error *hypervisor_pause(struct hypervisor *hypervisor);
 MUST_CHECK struct error *hypervisor_resume(struct hypervisor *hypervisor);
+
+/* For each disk, and for each direction of the network. They outlast a reset. */
+MUST_CHECK struct error *hypervisor_set_rates(struct hypervisor *hypervisor, struct rate disk,
+                                              struct rate network);
 
 struct hypervisor_save {
     struct layer_id id;

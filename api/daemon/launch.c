@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "rootfs/protocol/protocol.h"
+#include "api/daemon/vm_limits.h"
 
 #define CONSOLE_TAIL_LINES 30
 #define CONSOLE_TAIL_BYTES 4096
@@ -23,13 +24,23 @@ static void close_backends(struct hypervisor_backends *backends)
     fd_close(&backends->image);
     fd_close(&backends->disk_top);
     fd_close(&backends->tap);
+fd_close(&backends->listener);
     for (size_t i = 0; i < backends->drive_count; i++)
         fd_close(&backends->drives[i].fd);
 }
 
+/* The larger of its layers can be this long, with 24 bytes of index for each sector at worst. */
+static uint64_t layer_bytes_max(const struct spec *spec)
+{
+    uint64_t data = MAX(LAYER_COPIES_MAX * spec_bytes(spec, LAYER_MEMORY), spec_bytes(spec, LAYER_DISK));
+    return LAYER_DATA_OFFSET + data + data / 16 + LAYER_STATE_MAX;
+}
+
 static struct error *open_backends(struct vm *vm, struct hypervisor_backends *backends)
 {
-    TRY(images_open(vm->fleet->store, vm->spec.image_digest, &backends->image));
+    backends->file_bytes_max = layer_bytes_max(&vm->spec);
+TRY(hypervisor_bind(vm->directory_fd, &backends->listener));
+TRY(images_open(vm->fleet->store, vm->spec.image_digest, &backends->image));
     TRY(vm_create_top(vm, vm->head.text, &backends->disk_top));
     TRY(network_open_tap(json_object_get(vm->attachments, "network"), &backends->tap));
     for (size_t i = 0; i < MIN(json_array_size(vm->spec.drives), MACHINE_DRIVES_MAX); i++) {
@@ -38,6 +49,10 @@ static struct error *open_backends(struct vm *vm, struct hypervisor_backends *ba
         backends->drives[i].read_only = json_true_at(drive, "read_only");
         backends->drive_count++;
         TRY(spec_open_drive(drive, &backends->drives[i].fd));
+uint64_t size = 0;
+if (!backends->drives[i].read_only)
+TRY(file_size(backends->drives[i].fd, &size));
+backends->file_bytes_max = MAX(backends->file_bytes_max, size);
     }
     return NULL;
 }
@@ -45,8 +60,14 @@ static struct error *open_backends(struct vm *vm, struct hypervisor_backends *ba
 static struct error *spawn_process(struct vm *vm)
 {
     struct hypervisor *hypervisor = NULL;
-    TRY(hypervisor_spawn(vm->fleet->settings.assets, vm->directory_fd, &hypervisor));
-    return vm_set_process(vm, hypervisor);
+    TRY(hypervisor_spawn(&vm->fleet->jailer, &hypervisor));
+    TRY(vm_set_process(vm, hypervisor));
+    return limits_apply_to_process(vm->limits, &vm->spec, vm->hypervisor);
+}
+
+static struct error *limit_machine(struct vm *vm)
+{
+    return json_object_size(vm->limits) ? limits_apply_to_machine(vm->limits, vm->hypervisor) : NULL;
 }
 
 static struct error *open_operators_file(const char *path, const char *role, const char *code,
@@ -99,18 +120,19 @@ static struct error *boot(struct vm *vm, const json_t *request,
 
 struct error *launch_restore(struct vm *vm)
 {
-    __attribute__((cleanup(close_backends))) struct hypervisor_backends backends = {-1, -1, -1};
+    __attribute__((cleanup(close_backends))) struct hypervisor_backends backends = {-1, -1, -1, -1};
     AUTO_OPEN_CHAIN struct open_chain chain = {0};
     TRY(layers_open(vm->fleet->store, vm->head.text, &chain));
     TRY(open_backends(vm, &backends));
     TRY(spawn_process(vm));
-    return hypervisor_restore(vm->hypervisor, &backends, &chain, (uint32_t)vm->spec.vcpus);
+    TRY(hypervisor_restore(vm->hypervisor, &backends, &chain, (uint32_t)vm->spec.vcpus));
+return limit_machine(vm);
 }
 
 /* `*grow_to` is what the root file system is to grow to, or 0. */
 static struct error *load_kernel(struct vm *vm, const json_t *request, uint64_t *grow_to)
 {
-    __attribute__((cleanup(close_backends))) struct hypervisor_backends backends = {-1, -1, -1};
+    __attribute__((cleanup(close_backends))) struct hypervisor_backends backends = {-1, -1, -1, -1};
     uint64_t image_bytes, disk_bytes = (uint64_t)vm->spec.disk_mib * MIB;
     TRY(open_backends(vm, &backends));
     TRY(file_size(backends.image, &image_bytes));
@@ -139,6 +161,7 @@ struct error *launch_boot(struct vm *vm, const json_t *request)
 {
     uint64_t grow_to = 0;
     TRY(load_kernel(vm, request, &grow_to));
+TRY(limit_machine(vm));
     TRY(hypervisor_resume(vm->hypervisor));
     TRY(await_agent(vm, launch_timeout_ms(request)));
     return identity_send_common(vm, grow_to, launch_timeout_ms(request));

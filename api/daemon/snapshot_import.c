@@ -7,6 +7,7 @@
 #include "api/daemon/images.h"
 #include "api/daemon/snapshot_digest.h"
 #include "api/daemon/snapshots.h"
+#include "api/daemon/vm_limits.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -181,7 +182,9 @@ static struct error *make_read_only(int *fd)
 }
 
 /* The image stands in for any drives, which need not be here until a VM is made. */
-static struct error *restore_in(struct arrival *arrival, int directory_fd)
+/* Only a hypervisor can tell whether the state is sound and suits this host's CPU. No guest runs.
+ */
+static struct error *rehearse(struct arrival *arrival)
 {
     struct open_chain *chain = &arrival->chain;
     TRY(make_read_only(&arrival->image));
@@ -189,29 +192,16 @@ static struct error *restore_in(struct arrival *arrival, int directory_fd)
     TRY(make_read_only(&chain->disk[chain->depth - 1]));
 
     AUTO_CLOSE int top = -1;
-    TRY(store_create_nameless(directory_fd, &top));
-    struct hypervisor_backends backends = {arrival->image, top, -1};
+    TRY(store_create_nameless(arrival->fleet->store->vms_fd, &top));
+    struct hypervisor_backends backends = {arrival->image, top, .tap = -1, .listener = -1};
     for (; backends.drive_count < json_array_size(arrival->spec.drives); backends.drive_count++) {
         backends.drives[backends.drive_count].fd = arrival->image;
         backends.drives[backends.drive_count].read_only = true;
     }
     AUTO(hypervisor_release) struct hypervisor *hypervisor = NULL;
-    TRY(hypervisor_spawn(arrival->fleet->settings.assets, directory_fd, &hypervisor));
+    TRY(hypervisor_spawn(&arrival->fleet->jailer, &hypervisor));
+    TRY(limits_apply_to_process(NULL, &arrival->spec, hypervisor));
     return hypervisor_restore(hypervisor, &backends, chain, (uint32_t)arrival->spec.vcpus);
-}
-
-/* Only a hypervisor can tell whether the state is sound and suits this host's CPU. No guest runs.
- */
-static struct error *rehearse(struct arrival *arrival)
-{
-    struct store *store = arrival->fleet->store;
-    struct layer_name name = layer_name_of(arrival->chain.id);
-    AUTO_CLOSE int directory_fd = -1;
-    struct error *error = store_open_directory(store->vms_fd, name.text, &directory_fd);
-    if (!error)
-        error = restore_in(arrival, directory_fd);
-    store_remove(store, "vms", name.text);
-    return error;
 }
 
 static struct error *give_names(struct arrival *arrival, const char *layer)

@@ -65,6 +65,8 @@ static const char *const migrations[] = {
     "CREATE INDEX answers_by_age ON answers (created_ms);",
 
     "ALTER TABLE vms ADD COLUMN due_to_run INTEGER NOT NULL DEFAULT 0;",
+
+    "ALTER TABLE vms ADD COLUMN limits JSON NOT NULL DEFAULT '{}';",
 };
 
 DEFINE_AUTO(sqlite3_stmt *, sqlite3_finalize)

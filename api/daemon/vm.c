@@ -6,7 +6,9 @@
 #include <sys/eventfd.h>
 
 #include "api/daemon/bounds.h"
+#include "api/daemon/confinement.h"
 #include "api/daemon/fleet.h"
+#include "api/daemon/vm_limits.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -54,6 +56,7 @@ struct error *vm_new(struct fleet *fleet, const json_t *row, struct vm **vm)
         .changed = PTHREAD_COND_INITIALIZER,
         .interruption = "vm_suspended",
         .snapshot = id_from_text(json_text_at(row, "snapshot")),
+        .limits = json_incref(json_object_get(row, "limits")),
         .labels = json_incref(json_object_get(row, "labels")),
         .expires_ms = json_integer_at(row, "expires_ms", 0),
     };
@@ -86,6 +89,7 @@ void vm_release(struct vm *vm)
     spec_release(&vm->spec);
     json_decref(vm->attachments);
     json_decref(vm->labels);
+    json_decref(vm->limits);
     free(vm->name);
     free(vm);
 }
@@ -103,17 +107,21 @@ static const char *unless_empty(const char *text)
 struct error *vm_describe(struct vm *vm, json_t **description)
 {
     HOLD(&vm->lock);
+    const struct jail *jail =
+        vm->hypervisor && !vm->reason ? hypervisor_jail(vm->hypervisor) : NULL;
     AUTO_JSON json_t *new = json_pack(
         "{s:s, s:s?, s:s, s:s?, s:o, s:o, s:s?, s:O, s:o, s:o}", "id", vm->id.text, "name",
         vm->name, "state", state_names[vm->state], "reason", vm->reason, "detail",
         json_from_text(unless_empty(vm->detail)), "pid",
-        vm->reason || !vm->hypervisor ? json_null() : json_integer(hypervisor_pid(vm->hypervisor)),
-        "snapshot", unless_empty(vm->snapshot.text), "labels", vm->labels, "created_at",
-        json_from_time(vm->created_ms), "expires_at",
+        jail ? json_integer(jail->pid) : json_null(), "snapshot", unless_empty(vm->snapshot.text),
+        "labels", vm->labels, "created_at", json_from_time(vm->created_ms), "expires_at",
         vm->expires_ms ? json_from_time(vm->expires_ms) : json_null());
     if (!new || json_object_update(new, vm->attachments) < 0)
         return error_no_memory();
     TRY(spec_describe(vm->spec.record, new));
+    TRY(json_put(new, "limits", limits_describe(vm->limits, &vm->spec)));
+    TRY(json_put(new, "confinement",
+                 jail ? confinement_describe(&jail->confinement) : json_null()));
     *description = TAKE(new);
     return NULL;
 }
@@ -249,7 +257,7 @@ static struct error *merge_labels(json_t *labels, json_t *changes)
     return NULL;
 }
 
-struct error *vm_change(struct vm *vm, const json_t *changes)
+static struct error *record_changes(struct vm *vm, const json_t *changes)
 {
     /* The store's lock makes changes take turns, with no wait for a snapshot in progress. */
     HOLD(&vm->fleet->store->lock);
@@ -259,17 +267,44 @@ struct error *vm_change(struct vm *vm, const json_t *changes)
         expires_ms = json_is_null(ttl_s) ? 0 : unix_now_ms() + json_integer_value(ttl_s) * 1000;
     AUTO_JSON json_t *labels = json_deep_copy(vm->labels);
     TRY(labels ? merge_labels(labels, json_object_get(changes, "labels")) : error_no_memory());
-    TRY(store_run(vm->fleet->store, "UPDATE vms SET labels = ?2, expires_ms = ?3 WHERE id = ?1",
-                  "sji", vm->id.text, labels, expires_ms));
+    json_t *limit_changes = json_object_get(changes, "limits");
+    AUTO_JSON json_t *limits = limits_changed(vm->limits, limit_changes);
+    if (!limits)
+        return error_no_memory();
+    TRY(store_run(vm->fleet->store,
+                  "UPDATE vms SET labels = ?2, expires_ms = ?3, limits = ?4 WHERE id = ?1", "sjij",
+                  vm->id.text, labels, expires_ms, limits));
 
     HOLD(&vm->lock);
     if (vm->destroyed)
         return error_input("vm_not_found", "the VM \"%s\" was destroyed", vm_title(vm));
     json_decref(vm->labels);
     vm->labels = TAKE(labels);
+    if (limit_changes) {
+        json_decref(vm->limits);
+        vm->limits = TAKE(limits);
+    }
     vm->expires_ms = expires_ms;
     eventfd_write(vm->wake_fd, 1);
     return NULL;
+}
+
+struct error *vm_apply_limits(struct vm *vm)
+{
+    AUTO(error_free) struct error *ended = vm_check_alive(vm);
+    if (ended || !vm->hypervisor)
+        return NULL;
+    TRY(limits_apply_to_process(vm->limits, &vm->spec, vm->hypervisor));
+    return limits_apply_to_machine(vm->limits, vm->hypervisor);
+}
+
+struct error *vm_change(struct vm *vm, const json_t *changes)
+{
+    if (!json_object_get(changes, "limits"))
+        return record_changes(vm, changes);
+    HOLD(&vm->turn);
+    TRY(record_changes(vm, changes));
+    return vm_apply_limits(vm);
 }
 
 struct layer_file vm_top_file(const char *head)

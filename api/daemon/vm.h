@@ -54,6 +54,7 @@ struct vm {
 
     /* Changed under `turn` and `lock` both, so either will do for reading. */
     struct hypervisor *hypervisor; /* NULL while suspended */
+    json_t *limits;                /* those that were chosen; replaced, never changed */
     struct id snapshot;            /* the one it last took, started from or was reset to */
 
     pthread_mutex_t lock; /* for the rest; never held across a wait */
@@ -106,6 +107,9 @@ MUST_CHECK struct error *vm_console(struct vm *vm, struct buffer *console);
 MUST_CHECK struct error *vm_change(struct vm *vm, const json_t *changes);
 
 /* The rest is for the holder of the turn. */
+
+/* Gives the limits to its process, if that is alive. */
+MUST_CHECK struct error *vm_apply_limits(struct vm *vm);
 
 /* Takes over a new process. It is refused if the VM has been destroyed meanwhile. */
 MUST_CHECK struct error *vm_set_process(struct vm *vm, struct hypervisor *hypervisor);

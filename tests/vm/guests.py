@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from tests.vm.cloche import BUILD, PATIENCE_S, Vm
 
@@ -41,6 +42,10 @@ def fork(vm, count=1, **fields):
 
 def delete(daemon, snapshot):
     daemon.request("DELETE", f"/v1/snapshots/{snapshot['id']}").expect(204)
+
+
+def cgroup_of(pid):
+    return Path("/sys/fs/cgroup" + Path(f"/proc/{pid}/cgroup").read_text().strip().split("::")[1])
 
 
 def stored_bytes(daemon):

@@ -6,6 +6,7 @@
 #include "api/daemon/reset.h"
 #include "api/daemon/routes/endpoints.h"
 #include "api/daemon/routes/page.h"
+#include "api/daemon/vm_limits.h"
 
 /* Leaves room for what the daemon puts before it. */
 #define CMDLINE_BYTES (MACHINE_CMDLINE_MAX - 128)
@@ -40,6 +41,7 @@ static const struct field create_fields[] = {
     {"ttl_s", FIELD_INTEGER, 1, LIMIT_TTL_S},
     {"cold", FIELD_BOOLEAN},
     {"boot_timeout_ms", FIELD_INTEGER, 1, LIMIT_BOOT_TIMEOUT_MS},
+    {"limits", FIELD_OBJECT, .members = limits_fields},
     {"network", FIELD_OBJECT, .members = network_fields},
     {"vsock", FIELD_OBJECT, .members = vsock_fields},
     {"kernel", FIELD_TEXT, 1, LIMIT_PATH_BYTES},
@@ -82,6 +84,7 @@ const struct endpoint endpoint_list_vms = {list_vms, .query = page_query};
 static const struct field change_fields[] = {
     {"labels", FIELD_MAP, 0, LIMIT_LABEL_BYTES, .nullable = true},
     {"ttl_s", FIELD_INTEGER, 1, LIMIT_TTL_S, .nullable = true},
+    {"limits", FIELD_OBJECT, .members = limits_fields},
     {0},
 };
 

@@ -1,0 +1,37 @@
+#include "api/cli/table.h"
+#include "api/cli/verbs.h"
+
+static const struct flag update_flags[] = {
+    {"limit", 0, FLAG_NUMBERS, "KEY=N", "set a limit, or with KEY=default lift it; repeatable",
+     "limits"},
+    {"label", 'l', FLAG_LABELS, "KEY=VALUE", "set a label; repeatable", "labels"},
+    {"ttl", 0, FLAG_NUMBER, "SECONDS", "destroy the VM this long from now", "ttl_s"},
+    {0},
+};
+
+static struct error *update(struct invocation *invocation)
+{
+    AUTO_JSON json_t *request = json_object(), *vm = NULL;
+    TRY(flags_to_fields(invocation, update_flags, request));
+    if (json_object_size(request) == 0)
+        return error_input("usage", "give --limit, --label or --ttl");
+    TRY(client_call(invocation->client, "PATCH", request, &vm, "/v1/vms/%s",
+                    invocation->operands[0]));
+    if (json_true_at(invocation->flags, "json"))
+        print_json(vm);
+    return NULL;
+}
+
+const struct verb verb_update = {
+    .name = "update",
+    .operands = "VM",
+    .summary = "Change a VM's limits, labels or lifetime",
+    .details =
+        "The limits are cpu_percent, host_memory_mib, disk_bytes_per_s, disk_operations_per_s,\n"
+        "network_bytes_per_s and network_frames_per_s. They take effect at once.",
+    .examples = "cloche update task --limit cpu_percent=50 --limit disk_bytes_per_s=default",
+    .flags = {update_flags, json_flags, client_flags},
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = update,
+};

@@ -1,0 +1,28 @@
+/*
+ * The cgroup v2 group of each confined process. All lie in one parent named "cloche", which the
+ * daemons of a host may share, and are named after the daemon that made them.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+/*
+ * Makes the parent: in this process's own group if that is delegated to it, for which it moves to a
+ * leaf, or else at the top. Removes the empty groups of dead daemons. The caller frees `*parent`.
+ */
+MUST_CHECK struct error *cgroup_open_parent(char **parent);
+
+/* A new group. `*fd` is its directory. */
+MUST_CHECK struct error *cgroup_create(const char *parent, char **path, int *fd);
+
+/* The group of a process, if it is one of ours. Otherwise NULL. */
+char *cgroup_of_process(pid_t pid);
+
+/* Whether the group has a control file, such as "cpu.max". */
+bool cgroup_has(const char *path, const char *file);
+
+MUST_CHECK struct error *cgroup_set(const char *path, const char *file, const char *format, ...) PRINTF_LIKE(3);
+
+bool cgroup_saw_oom_kill(const char *path);

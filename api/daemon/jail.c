@@ -1,0 +1,174 @@
+#include "api/daemon/jail.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/pidfd.h>
+#include <sys/wait.h>
+
+#include "api/daemon/cgroup.h"
+#include "base/io.h"
+#include "base/text.h"
+
+#define SOCKET_FD 3
+#define CPU_PERIOD_US 100000
+
+static const char *const control_files[] = {
+    [CONFINE_CGROUP_CPU] = "cpu.max",
+    [CONFINE_CGROUP_MEMORY] = "memory.max",
+    [CONFINE_CGROUP_PIDS] = "pids.max",
+};
+
+void jailer_open(struct jailer *jailer, const char *assets, bool required)
+{
+    *jailer = (struct jailer){assets, required};
+    jailer->no_cgroups = cgroup_open_parent(&jailer->cgroups);
+}
+
+void jailer_close(struct jailer *jailer)
+{
+    free(TAKE(jailer->cgroups));
+    error_free(TAKE(jailer->no_cgroups));
+}
+
+/*
+ * In a session of its own, so that a Ctrl-C meant for the daemon does not reach it. 
+ */
+static struct error *spawn(const char *path, int output, int socket, int cgroup, pid_t *pid)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, socket, SOCKET_FD);
+    if (cgroup >= 0)
+        posix_spawn_file_actions_adddup2(&actions, cgroup, CONFINE_CGROUP_FD);
+    posix_spawn_file_actions_addclosefrom_np(&actions, CONFINE_CGROUP_FD + (cgroup >= 0));
+
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+
+    int result = posix_spawn(pid, path, &actions, &attributes, (char *[]){basename(path), NULL},
+                             (char *[]){NULL});
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return result ? error_host(result, "start \"%s\"", path) : NULL;
+}
+
+/* The program hands over to a second child of ours, and tells its pid. */
+static struct error *run(const char *path, int socket, int cgroup, pid_t *pid)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+        return error_host(errno, "create a pipe");
+    AUTO_CLOSE int ours = ends[0], theirs = ends[1];
+    pid_t first;
+    TRY(spawn(path, theirs, socket, cgroup, &first));
+    TEMP_FAILURE_RETRY(waitpid(first, NULL, 0));
+    if (read(ours, pid, sizeof *pid) != sizeof *pid)
+        return error_host(0, "\"%s\" could not start; the daemon's log may say why", path);
+    return NULL;
+}
+
+static struct error *watch(struct jail *jail)
+{
+    jail->pid_fd = pidfd_open(jail->pid, 0);
+    return jail->pid_fd < 0 ? error_host(errno, "watch process %d", jail->pid) : NULL;
+}
+
+struct error *jail_start(struct jail *jail, const struct jailer *jailer, const char *program,
+                         int socket)
+{
+    AUTO_CLOSE int cgroup = -1;
+    if (jailer->cgroups)
+        TRY(cgroup_create(jailer->cgroups, &jail->cgroup, &cgroup));
+    for (int layer = CONFINE_CGROUP_CPU; jailer->no_cgroups && layer <= CONFINE_CGROUP_PIDS; layer++)
+        confinement_record(&jail->confinement, layer, jailer->no_cgroups->errnum);
+    AUTO_FREE char *path = text_format("%s/%s", jailer->assets, program);
+    TRY(path ? run(path, socket, cgroup, &jail->pid) : error_no_memory());
+
+    struct error *error = watch(jail);
+    if (error) {
+        kill(jail->pid, SIGKILL);
+        TEMP_FAILURE_RETRY(waitpid(jail->pid, NULL, 0));
+    }
+    return error;
+}
+
+struct error *jail_adopt(struct jail *jail, pid_t pid)
+{
+    jail->pid = pid;
+    TRY(watch(jail));
+    jail->cgroup = cgroup_of_process(pid);
+    return NULL;
+}
+
+void jail_note_confinement(struct jail *jail, struct confinement reported)
+{
+    for (int layer = CONFINE_CGROUP_CPU; layer <= CONFINE_CGROUP_PIDS; layer++) {
+        int errnum = jail->confinement.errnums[layer];
+        if (!jail->cgroup)
+            confinement_record(&reported, layer, errnum ? errnum : ENOTSUP);
+        else if (!cgroup_has(jail->cgroup, control_files[layer]))
+            confinement_record(&reported, layer, ENOTSUP);
+    }
+    jail->confinement = reported;
+}
+
+struct error *jail_limit(const struct jail *jail, const struct jail_limits *limits)
+{
+    const uint64_t values[] = {
+        [CONFINE_CGROUP_CPU] = limits->cpu_percent * CPU_PERIOD_US / 100,
+        [CONFINE_CGROUP_MEMORY] = limits->memory_bytes,
+        [CONFINE_CGROUP_PIDS] = limits->tasks,
+    };
+    for (int layer = CONFINE_CGROUP_CPU; layer <= CONFINE_CGROUP_PIDS; layer++) {
+        if (confinement_has(&jail->confinement, layer))
+            TRY(cgroup_set(jail->cgroup, control_files[layer], "%" PRIu64, values[layer]));
+    }
+    return NULL;
+}
+
+/* An adopted process is not a child: its end can be awaited, but another reaps it. */
+static siginfo_t end(const struct jail *jail)
+{
+    siginfo_t status = {0};
+    if (jail->pid_fd < 0)
+        return status;
+    pidfd_send_signal(jail->pid_fd, SIGKILL, NULL, 0);
+    struct pollfd ended = {jail->pid_fd, POLLIN};
+    TEMP_FAILURE_RETRY(poll(&ended, 1, -1));
+    waitid(P_PIDFD, (id_t)jail->pid_fd, &status, WEXITED);
+    return status;
+}
+
+void jail_kill(const struct jail *jail)
+{
+    end(jail);
+    if (jail->cgroup)
+        rmdir(jail->cgroup);
+}
+
+const char *jail_kill_and_explain(const struct jail *jail)
+{
+    siginfo_t status = end(jail);
+    int signal = status.si_code == CLD_KILLED || status.si_code == CLD_DUMPED ? status.si_status : 0;
+    if (signal == SIGSYS)
+        return "it made a system call that its seccomp filter forbids";
+    if (signal && signal != SIGKILL)
+        return sigdescr_np(signal) ? sigdescr_np(signal) : "";
+    return jail->cgroup && cgroup_saw_oom_kill(jail->cgroup) ? "it was killed for want of memory" : "";
+}
+
+void jail_clear(struct jail *jail)
+{
+    jail_kill(jail);
+    fd_close(&jail->pid_fd);
+    free(TAKE(jail->cgroup));
+}

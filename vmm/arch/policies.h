@@ -1,0 +1,6 @@
+/* The architecture's part of cloche-vm's seccomp policies. */
+#pragma once
+
+#include "base/seccomp_policy.h"
+
+extern const struct seccomp_rule arch_setup_rules[], arch_control_rules[], arch_vcpu_rules[];

@@ -1,0 +1,87 @@
+/* The system calls that each thread of cloche-vm may make, and why. */
+#include "vmm/arch/policies.h"
+
+#include <fcntl.h>
+#include <linux/if_tun.h>
+#include <linux/kvm.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include "vmm/vcpu.h"
+
+#define PUNCH_HOLE (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)
+
+/* clang-format off */
+static const struct seccomp_rule any_thread[] = {
+    ALLOW(sendmsg, "replies, events and log lines for the daemon"),
+    {0},
+};
+
+/* For the two threads that work on layers. */
+static const struct seccomp_rule files[] = {
+    ALLOW(preadv2, "layers, and the kernel to boot"),
+    ALLOW(pwritev2, "a new layer's index and header"),
+    ALLOW(lseek, "a file's size"),
+    ALLOW(ftruncate, "finishing a layer, and emptying the disk's top"),
+    ALLOW_IF(fallocate, "holes only: any other mode can take space beyond RLIMIT_FSIZE",
+             ARGUMENT_IS(1, PUNCH_HOLE)),
+    ALLOW_IF(fcntl, "keeping a descriptor that was lent", ARGUMENT_IS(1, F_DUPFD_CLOEXEC)),
+    ALLOW_IF(madvise, "guest memory of zeros", ARGUMENT_IS(2, MADV_NOHUGEPAGE)),
+    ALLOW(getrandom, "virtio-rng, and VMGenID"),
+    {0},
+};
+
+static const struct seccomp_rule control[] = {
+    ALLOW(recvmsg, "requests, with their descriptors"),
+    ALLOW(accept4, "the next daemon"),
+    ALLOW(dup3, "the next daemon's socket for events"),
+    ALLOW(read, "the eventfd that tells of the guest's end"),
+    ALLOW(newfstatat, "fstat, to tell layers apart; a path would lead into the empty root"),
+    ALLOW(pwritev, "guest memory into a new layer"),
+    ALLOW(sysinfo, "qsort sizes its buffer by it"),
+    ALLOW_IF(tgkill, "making a vCPU leave the guest", ARGUMENT_IS(2, VCPU_KICK_SIGNAL)),
+    ALLOW(getpid, "pthread_kill, for that"),
+    ALLOW(rt_sigprocmask, "pthread_kill, for that"),
+    ALLOW_IOCTL(KVM_GET_DIRTY_LOG, "the pages that the guest wrote"),
+    ALLOW_IOCTL(KVM_CLEAR_DIRTY_LOG, "watching them again"),
+    {0},
+};
+
+static const struct seccomp_rule io[] = {
+    ALLOW(shutdown, "a vsock connection's half-close"),
+    ALLOW_IF(sendto, "a vsock connection's greeting, and to no address", ARGUMENT_IS(4, 0)),
+    ALLOW_IOCTL(TUNSETVNETHDRSZ, "the driver starts virtio-net"),
+    ALLOW_IOCTL(TUNSETOFFLOAD, "the offloads that the driver has taken"),
+    {0},
+};
+
+static const struct seccomp_rule vcpu[] = {
+    ALLOW_IOCTL(KVM_RUN, "the guest"),
+    {0},
+};
+
+static const struct seccomp_rule setup[] = {
+    ALLOW(listen, "for the next daemon, on the socket that this one has bound"),
+    ALLOW_IF(prlimit64, "lowering RLIMIT_FSIZE", ARGUMENT_IS(0, 0)),
+    ALLOW_IF(fcntl, "a TAP device must not block", ARGUMENT_IS(1, F_SETFL)),
+    ALLOW_IOCTL(KVM_CREATE_VM, "the machine"),
+    ALLOW_IOCTL(KVM_SET_USER_MEMORY_REGION, "its memory"),
+    ALLOW_IOCTL(KVM_ENABLE_CAP, "its dirty log and interrupt controller"),
+    ALLOW_IOCTL(KVM_CREATE_VCPU, "its processors"),
+    ALLOW_IOCTL(KVM_GET_VCPU_MMAP_SIZE, "their shared pages"),
+    ALLOW_IOCTL(KVM_IRQFD, "its devices' interrupts"),
+    ALLOW_IOCTL(KVM_IOEVENTFD, "its devices' notifications"),
+    {0},
+};
+
+/* A thread's filter comes on top of the first, which therefore has to allow the same. */
+const struct seccomp_policy seccomp_policies[] = {
+    {"setup", {setup, arch_setup_rules, rules_to_start_threads, rules_to_make_a_loop,
+               any_thread, files, control, arch_control_rules, io, rules_to_turn_a_loop,
+               vcpu, arch_vcpu_rules}},
+    {"control", {any_thread, files, control, arch_control_rules}},
+    {"io", {any_thread, files, io, rules_to_turn_a_loop}},
+    {"vcpu", {any_thread, vcpu, arch_vcpu_rules}},
+    {0},
+};
+/* clang-format on */
