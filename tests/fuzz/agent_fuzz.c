@@ -201,7 +201,8 @@ void fuzz_run(struct span input)
     AUTO_BUFFER struct buffer request = {0};
     make_request(&input, &request);
 
-    struct fleet fleet;
+    struct fleet fleet = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                          .vms = TAILQ_HEAD_INITIALIZER(fleet.vms)};
     struct vm vm = {.references = 1,
                     .fleet = &fleet,
                     .name = "test",
@@ -218,7 +219,6 @@ void fuzz_run(struct span input)
         shutdown(agent_fds[i], SHUT_WR);
     }
     struct server *server;
-    fleet_init(&fleet, NULL, (struct fleet_settings){0});
     fleet_insert(&fleet, &vm);
     CHECK_OK(server_start(&fleet, listener, &server));
     exchange(buffer_span(&request));

@@ -212,7 +212,8 @@ static void completed(unsigned queue, const struct guest_request *request, struc
 
 void fuzz_set_up(void)
 {
-    static const struct guest_target target = {begin, end, create, act, completed, 1};
+    static const struct guest_target target = {begin,     end, create,        act,
+                                               completed, 1,   block_set_rate};
     guest_set_up(&target, 64 * KIB);
 }
 

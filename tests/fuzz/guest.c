@@ -40,6 +40,7 @@ static int interrupt_fd, notify_fd;
 /* Memory as it would be if only the guest had written to it since it was last compared. */
 static uint8_t *shadow;
 
+static struct virtio_device *device;
 static struct virtio_mmio *mmio;
 static bool honest, may_turn_hostile, paused, event_index;
 static struct ring rings[VIRTIO_QUEUES_MAX];
@@ -224,6 +225,8 @@ static void resume(void)
 
 void guest_drain(void)
 {
+    if (target->set_rate)
+        target->set_rate(device, (struct rate){0});
     resume();
     take_interrupt();
     for (unsigned queue = 0; honest && queue < VIRTIO_QUEUES_MAX; queue++) {
@@ -389,7 +392,8 @@ void guest_access_register(struct span *input)
 
 static void plug(void)
 {
-    CHECK_OK(virtio_mmio_new(target->create(), memory, interrupt_fd, notify_fd, &mmio));
+    device = target->create();
+    CHECK_OK(virtio_mmio_new(device, memory, interrupt_fd, notify_fd, &mmio));
 }
 
 static void save_and_load(struct span *input, bool damage)
@@ -461,7 +465,10 @@ static void attack(struct span *input)
 static void step(struct span *input)
 {
     uint8_t choice = take_below(input, 64);
-    if (choice < 38) {
+    if (choice == 37 && target->set_rate) {
+        uint64_t bytes_per_s = take_size(input, 16 * MIB);
+        target->set_rate(device, (struct rate){bytes_per_s, take_size(input, 1000)});
+    } else if (choice < 38) {
         target->act(input);
     } else if (choice < 54) {
         resume();

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "base/rate.h"
 #include "devices/virtio/mmio.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -48,6 +49,9 @@ struct guest_target {
 
     /* A bit for each queue whose requests the device completes unaided. */
     unsigned prompt_queues;
+
+    /* Of a device whose rate can be limited. */
+    void (*set_rate)(struct virtio_device *device, struct rate rate);
 };
 
 void guest_set_up(const struct guest_target *device_target, size_t high_bytes);
@@ -71,6 +75,6 @@ void guest_access_register(struct span *input);
 /* Turns the loop a few times, and takes what has come back. */
 void guest_turn(void);
 
-/* Resumes, and waits for all that an honest guest has offered in the prompt queues. */
+/* Resumes at no limit of rate, and waits for what an honest guest has in the prompt queues. */
 void guest_drain(void);
 void guest_pause(void);

@@ -124,7 +124,7 @@ static void completed(unsigned queue, const struct guest_request *request, struc
 
 void fuzz_set_up(void)
 {
-    static const struct guest_target target = {begin, end, create, act, completed};
+    static const struct guest_target target = {begin, end, create, act, completed, 0, net_set_rate};
     guest_set_up(&target, 64 * KIB);
 }
 

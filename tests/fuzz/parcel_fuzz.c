@@ -12,7 +12,9 @@
 #include "rootfs/import/import.h"
 #include "tests/fuzz/fuzz.h"
 
-static struct fleet fleet;
+/* Not from fleet_init, which makes cgroups on this host. */
+static struct fleet fleet = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                             .vms = TAILQ_HEAD_INITIALIZER(fleet.vms)};
 
 struct feed {
     struct span rest;
@@ -121,10 +123,8 @@ void fuzz_run(struct span input)
 
 void fuzz_set_up(void)
 {
-    struct store *store;
-    const char *directory = fuzz_scratch();
-    CHECK_OK(store_open(directory, &store));
-    fleet_init(&fleet, store, (struct fleet_settings){.assets = directory});
+    fleet.settings.assets = fleet.jailer.assets = fuzz_scratch();
+    CHECK_OK(store_open(fleet.settings.assets, &fleet.store));
 }
 
 static int make_layer(enum layer_content content, uint64_t size)

@@ -82,6 +82,9 @@ static void take_path(struct span *input, const struct names *names, char path[s
         *end++ = '/';
     }
     end[-1] = '\0';
+    /* libarchive's pax writer reads before the start of a name that comes to nothing. */
+    if (path[0] != '.' && !path[strspn(path, "./")])
+        memcpy(path, ".", sizeof ".");
 }
 
 static const char *take_target(struct span *input, const struct names *names,
