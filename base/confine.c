@@ -37,7 +37,7 @@ static void leave_namespaces(struct confinement *confinement)
 {
     if (geteuid() != 0)
         confinement_record(confinement, CONFINE_USER_NAMESPACE, errno_of(unshare(CLONE_NEWUSER)));
-    
+
     confinement_record(confinement, CONFINE_NETWORK_NAMESPACE, errno_of(unshare(CLONE_NEWNET)));
     confinement_record(confinement, CONFINE_IPC_NAMESPACE, errno_of(unshare(CLONE_NEWIPC)));
 }

@@ -9,10 +9,10 @@
 
 #include "api/assets.h"
 #include "api/cli/verbs.h"
-#include "api/emulated/emulated.h"
-#include "base/loop.h"
 #include "api/daemon/confinement.h"
 #include "api/daemon/hypervisor.h"
+#include "api/emulated/emulated.h"
+#include "base/loop.h"
 
 /* Enough for several hundred VMs, each with its files, connections and ring. */
 #define WANTED_DESCRIPTORS 16384
@@ -188,7 +188,8 @@ static void check_confinement(struct checkup *checkup)
     AUTO(error_free) struct error *problem = hypervisor_spawn(&jailer, &trial);
     if (problem) {
         report(checkup, VERDICT_FAILURE, "confinement",
-               "Use a kernel with CONFIG_SECCOMP_FILTER, and a finished build.", "%s", problem->message);
+               "Use a kernel with CONFIG_SECCOMP_FILTER, and a finished build.", "%s",
+               problem->message);
         return;
     }
     const struct confinement *confinement = &hypervisor_jail(trial)->confinement;
@@ -222,6 +223,6 @@ int cli_doctor(int argc, char **argv)
     check_process_limits(&checkup);
     check_memory_settings(&checkup);
     check_assets(&checkup);
-check_confinement(&checkup);
+    check_confinement(&checkup);
     return checkup.worst == VERDICT_FAILURE ? EXIT_FAILURE : EXIT_SUCCESS;
 }

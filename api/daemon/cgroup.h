@@ -23,6 +23,7 @@ char *cgroup_of_process(pid_t pid);
 /* Whether the group has a control file, such as "cpu.max". */
 bool cgroup_has(const char *path, const char *file);
 
-MUST_CHECK struct error *cgroup_set(const char *path, const char *file, const char *format, ...) PRINTF_LIKE(3);
+MUST_CHECK struct error *cgroup_set(const char *path, const char *file, const char *format, ...)
+    PRINTF_LIKE(3);
 
 bool cgroup_saw_oom_kill(const char *path);

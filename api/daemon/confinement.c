@@ -3,11 +3,13 @@
 #include <errno.h>
 
 static const char namespace_cure[] =
-    "Let this user make namespaces: sudo sysctl user.max_user_namespaces=65536, and where they exist "
+    "Let this user make namespaces: sudo sysctl user.max_user_namespaces=65536, and where they "
+    "exist "
     "kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0. "
     "In a container, root needs CAP_SYS_ADMIN.";
 static const char cgroup_cure[] =
-    "Mount cgroup v2 on /sys/fs/cgroup, and give the daemon a group of its own: Delegate=yes in its "
+    "Mount cgroup v2 on /sys/fs/cgroup, and give the daemon a group of its own: Delegate=yes in "
+    "its "
     "systemd unit, or systemd-run --user --scope -p Delegate=yes cloche serve.";
 static const char restart_cure[] = "Suspend and resume the VM, which gives it a new process.";
 
@@ -70,7 +72,9 @@ json_t *confinement_describe(const struct confinement *confinement)
         if (confinement_has(confinement, layer))
             failed |= json_array_append_new(in_force, json_string(layers[layer].name)) < 0;
         else if (confinement_lacks(confinement, layer))
-            failed |= json_array_append_new(missing, json_pack("{s:s, s:s}", "layer", layers[layer].name, "reason", confinement_reason(confinement, layer))) < 0;
+            failed |= json_array_append_new(
+                          missing, json_pack("{s:s, s:s}", "layer", layers[layer].name, "reason",
+                                             confinement_reason(confinement, layer))) < 0;
     }
     return failed ? NULL : json_pack("{s:O, s:O}", "in_force", in_force, "missing", missing);
 }

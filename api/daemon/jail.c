@@ -35,7 +35,7 @@ void jailer_close(struct jailer *jailer)
 }
 
 /*
- * In a session of its own, so that a Ctrl-C meant for the daemon does not reach it. 
+ * In a session of its own, so that a Ctrl-C meant for the daemon does not reach it.
  */
 static struct error *spawn(const char *path, int output, int socket, int cgroup, pid_t *pid)
 {
@@ -88,7 +88,8 @@ struct error *jail_start(struct jail *jail, const struct jailer *jailer, const c
     AUTO_CLOSE int cgroup = -1;
     if (jailer->cgroups)
         TRY(cgroup_create(jailer->cgroups, &jail->cgroup, &cgroup));
-    for (int layer = CONFINE_CGROUP_CPU; jailer->no_cgroups && layer <= CONFINE_CGROUP_PIDS; layer++)
+    for (int layer = CONFINE_CGROUP_CPU; jailer->no_cgroups && layer <= CONFINE_CGROUP_PIDS;
+         layer++)
         confinement_record(&jail->confinement, layer, jailer->no_cgroups->errnum);
     AUTO_FREE char *path = text_format("%s/%s", jailer->assets, program);
     TRY(path ? run(path, socket, cgroup, &jail->pid) : error_no_memory());
@@ -158,12 +159,14 @@ void jail_kill(const struct jail *jail)
 const char *jail_kill_and_explain(const struct jail *jail)
 {
     siginfo_t status = end(jail);
-    int signal = status.si_code == CLD_KILLED || status.si_code == CLD_DUMPED ? status.si_status : 0;
+    int signal =
+        status.si_code == CLD_KILLED || status.si_code == CLD_DUMPED ? status.si_status : 0;
     if (signal == SIGSYS)
         return "it made a system call that its seccomp filter forbids";
     if (signal && signal != SIGKILL)
         return sigdescr_np(signal) ? sigdescr_np(signal) : "";
-    return jail->cgroup && cgroup_saw_oom_kill(jail->cgroup) ? "it was killed for want of memory" : "";
+    return jail->cgroup && cgroup_saw_oom_kill(jail->cgroup) ? "it was killed for want of memory"
+                                                             : "";
 }
 
 void jail_clear(struct jail *jail)

@@ -1,16 +1,16 @@
-/* The daemon's side of base/confine.h: starting, limiting and ending a process that confines itself. */
+/* The daemon's side of base/confine.h: starting, limiting and ending a process that confines
+ * itself. */
 #pragma once
 
 #include <sys/types.h>
-
 
 #include "base/confine.h"
 
 /* What all such processes of a daemon share. Never changed once open. */
 struct jailer {
     const char *assets;
-    bool required;          /* a process that lacks a layer is refused */
-    char *cgroups;          /* the parent of their groups, or NULL... */
+    bool required;            /* a process that lacks a layer is refused */
+    char *cgroups;            /* the parent of their groups, or NULL... */
     struct error *no_cgroups; /* ...for this reason */
 };
 
@@ -26,7 +26,10 @@ struct jail {
     struct confinement confinement;
 };
 
-#define JAIL_EMPTY {.pid_fd = -1}
+#define JAIL_EMPTY                                                                                 \
+    {                                                                                              \
+        .pid_fd = -1                                                                               \
+    }
 
 /* Runs the asset `program` with `socket` as its descriptor 3, and no other of ours. */
 MUST_CHECK struct error *jail_start(struct jail *jail, const struct jailer *jailer,

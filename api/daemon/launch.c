@@ -10,11 +10,11 @@
 #include "api/daemon/identity.h"
 #include "api/daemon/images.h"
 #include "api/daemon/network.h"
+#include "api/daemon/vm_limits.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "rootfs/protocol/protocol.h"
-#include "api/daemon/vm_limits.h"
 
 #define CONSOLE_TAIL_LINES 30
 #define CONSOLE_TAIL_BYTES 4096
@@ -24,7 +24,7 @@ static void close_backends(struct hypervisor_backends *backends)
     fd_close(&backends->image);
     fd_close(&backends->disk_top);
     fd_close(&backends->tap);
-fd_close(&backends->listener);
+    fd_close(&backends->listener);
     for (size_t i = 0; i < backends->drive_count; i++)
         fd_close(&backends->drives[i].fd);
 }
@@ -32,15 +32,16 @@ fd_close(&backends->listener);
 /* The larger of its layers can be this long, with 24 bytes of index for each sector at worst. */
 static uint64_t layer_bytes_max(const struct spec *spec)
 {
-    uint64_t data = MAX(LAYER_COPIES_MAX * spec_bytes(spec, LAYER_MEMORY), spec_bytes(spec, LAYER_DISK));
+    uint64_t data =
+        MAX(LAYER_COPIES_MAX * spec_bytes(spec, LAYER_MEMORY), spec_bytes(spec, LAYER_DISK));
     return LAYER_DATA_OFFSET + data + data / 16 + LAYER_STATE_MAX;
 }
 
 static struct error *open_backends(struct vm *vm, struct hypervisor_backends *backends)
 {
     backends->file_bytes_max = layer_bytes_max(&vm->spec);
-TRY(hypervisor_bind(vm->directory_fd, &backends->listener));
-TRY(images_open(vm->fleet->store, vm->spec.image_digest, &backends->image));
+    TRY(hypervisor_bind(vm->directory_fd, &backends->listener));
+    TRY(images_open(vm->fleet->store, vm->spec.image_digest, &backends->image));
     TRY(vm_create_top(vm, vm->head.text, &backends->disk_top));
     TRY(network_open_tap(json_object_get(vm->attachments, "network"), &backends->tap));
     for (size_t i = 0; i < MIN(json_array_size(vm->spec.drives), MACHINE_DRIVES_MAX); i++) {
@@ -49,10 +50,10 @@ TRY(images_open(vm->fleet->store, vm->spec.image_digest, &backends->image));
         backends->drives[i].read_only = json_true_at(drive, "read_only");
         backends->drive_count++;
         TRY(spec_open_drive(drive, &backends->drives[i].fd));
-uint64_t size = 0;
-if (!backends->drives[i].read_only)
-TRY(file_size(backends->drives[i].fd, &size));
-backends->file_bytes_max = MAX(backends->file_bytes_max, size);
+        uint64_t size = 0;
+        if (!backends->drives[i].read_only)
+            TRY(file_size(backends->drives[i].fd, &size));
+        backends->file_bytes_max = MAX(backends->file_bytes_max, size);
     }
     return NULL;
 }
@@ -67,7 +68,8 @@ static struct error *spawn_process(struct vm *vm)
 
 static struct error *limit_machine(struct vm *vm)
 {
-    return json_object_size(vm->limits) ? limits_apply_to_machine(vm->limits, vm->hypervisor) : NULL;
+    return json_object_size(vm->limits) ? limits_apply_to_machine(vm->limits, vm->hypervisor)
+                                        : NULL;
 }
 
 static struct error *open_operators_file(const char *path, const char *role, const char *code,
@@ -126,7 +128,7 @@ struct error *launch_restore(struct vm *vm)
     TRY(open_backends(vm, &backends));
     TRY(spawn_process(vm));
     TRY(hypervisor_restore(vm->hypervisor, &backends, &chain, (uint32_t)vm->spec.vcpus));
-return limit_machine(vm);
+    return limit_machine(vm);
 }
 
 /* `*grow_to` is what the root file system is to grow to, or 0. */
@@ -161,7 +163,7 @@ struct error *launch_boot(struct vm *vm, const json_t *request)
 {
     uint64_t grow_to = 0;
     TRY(load_kernel(vm, request, &grow_to));
-TRY(limit_machine(vm));
+    TRY(limit_machine(vm));
     TRY(hypervisor_resume(vm->hypervisor));
     TRY(await_agent(vm, launch_timeout_ms(request)));
     return identity_send_common(vm, grow_to, launch_timeout_ms(request));

@@ -12,7 +12,8 @@
 
 const struct field limits_fields[] = {
     {"cpu_percent", FIELD_INTEGER, 1, (MACHINE_VCPUS_MAX + 1) * INT64_C(100), .nullable = true},
-    {"host_memory_mib", FIELD_INTEGER, HOST_MEMORY_MIN_MIB, 16 * MACHINE_MEMORY_MAX / MIB, .nullable = true},
+    {"host_memory_mib", FIELD_INTEGER, HOST_MEMORY_MIN_MIB, 16 * MACHINE_MEMORY_MAX / MIB,
+     .nullable = true},
     {"disk_bytes_per_s", FIELD_INTEGER, BYTES_PER_S_MIN, RATE_MAX, .nullable = true},
     {"disk_operations_per_s", FIELD_INTEGER, 1, RATE_MAX, .nullable = true},
     {"network_bytes_per_s", FIELD_INTEGER, BYTES_PER_S_MIN, RATE_MAX, .nullable = true},
@@ -48,8 +49,9 @@ static int64_t host_memory_mib(const json_t *limits, const struct spec *spec)
 
 json_t *limits_describe(const json_t *limits, const struct spec *spec)
 {
-    AUTO_JSON json_t *all = json_pack("{s:I, s:I}", "cpu_percent", (json_int_t)cpu_percent(limits, spec),
-                                      "host_memory_mib", (json_int_t)host_memory_mib(limits, spec));
+    AUTO_JSON json_t *all =
+        json_pack("{s:I, s:I}", "cpu_percent", (json_int_t)cpu_percent(limits, spec),
+                  "host_memory_mib", (json_int_t)host_memory_mib(limits, spec));
     for (const struct field *field = limits_fields; field->name; field++) {
         json_t *value = json_object_get(limits, field->name);
         if (!json_object_get(all, field->name) &&
@@ -65,7 +67,8 @@ static struct rate rate_of(const json_t *limits, const char *bytes, const char *
                          (uint64_t)json_integer_at(limits, operations, 0)};
 }
 
-struct error *limits_apply_to_process(const json_t *limits, const struct spec *spec, struct hypervisor *hypervisor)
+struct error *limits_apply_to_process(const json_t *limits, const struct spec *spec,
+                                      struct hypervisor *hypervisor)
 {
     struct jail_limits share = {
         .cpu_percent = (uint64_t)cpu_percent(limits, spec),
@@ -77,6 +80,7 @@ struct error *limits_apply_to_process(const json_t *limits, const struct spec *s
 
 struct error *limits_apply_to_machine(const json_t *limits, struct hypervisor *hypervisor)
 {
-    return hypervisor_set_rates(hypervisor, rate_of(limits, "disk_bytes_per_s", "disk_operations_per_s"),
-        rate_of(limits, "network_bytes_per_s", "network_frames_per_s"));
+    return hypervisor_set_rates(hypervisor,
+                                rate_of(limits, "disk_bytes_per_s", "disk_operations_per_s"),
+                                rate_of(limits, "network_bytes_per_s", "network_frames_per_s"));
 }

@@ -15,5 +15,7 @@ json_t *limits_changed(const json_t *limits, json_t *changes);
 json_t *limits_describe(const json_t *limits, const struct spec *spec);
 
 /* The first as soon as there is a process, the second once that has a machine. */
-MUST_CHECK struct error *limits_apply_to_process(const json_t *limits, const struct spec *spec, struct hypervisor *hypervisor);
-MUST_CHECK struct error *limits_apply_to_machine(const json_t *limits, struct hypervisor *hypervisor);
+MUST_CHECK struct error *limits_apply_to_process(const json_t *limits, const struct spec *spec,
+                                                 struct hypervisor *hypervisor);
+MUST_CHECK struct error *limits_apply_to_machine(const json_t *limits,
+                                                 struct hypervisor *hypervisor);

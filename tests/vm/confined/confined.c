@@ -92,7 +92,9 @@ static long try_shared_memory(void)
 
 static long try_map_code(void)
 {
-    return mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED ? -1 : 0;
+    return mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED
+               ? -1
+               : 0;
 }
 
 static long try_make_code(void)
@@ -174,16 +176,26 @@ static long try_ring_workers(void)
         must(loop_turn(loop, true));
 }
 
-#define ATTEMPT(name) {#name, try_##name}
+#define ATTEMPT(name)                                                                              \
+    {                                                                                              \
+#name, try_##name                                                                          \
+    }
 
 static const struct {
     const char *name;
     long (*run)(void);
 } attempts[] = {
-    ATTEMPT(nothing), ATTEMPT(open), ATTEMPT(create), ATTEMPT(climb), ATTEMPT(socket), ATTEMPT(connect),
-    ATTEMPT(exec), ATTEMPT(fork), ATTEMPT(ptrace), ATTEMPT(signal), ATTEMPT(shared_memory),
-    ATTEMPT(map_code), ATTEMPT(make_code), ATTEMPT(map_shared), ATTEMPT(ioctl), ATTEMPT(preallocate),
-    ATTEMPT(grow), ATTEMPT(second_ring), ATTEMPT(ring_opcode), ATTEMPT(ring_plain_descriptor), ATTEMPT(ring_workers),
+    ATTEMPT(nothing),       ATTEMPT(open),
+    ATTEMPT(create),        ATTEMPT(climb),
+    ATTEMPT(socket),        ATTEMPT(connect),
+    ATTEMPT(exec),          ATTEMPT(fork),
+    ATTEMPT(ptrace),        ATTEMPT(signal),
+    ATTEMPT(shared_memory), ATTEMPT(map_code),
+    ATTEMPT(make_code),     ATTEMPT(map_shared),
+    ATTEMPT(ioctl),         ATTEMPT(preallocate),
+    ATTEMPT(grow),          ATTEMPT(second_ring),
+    ATTEMPT(ring_opcode),   ATTEMPT(ring_plain_descriptor),
+    ATTEMPT(ring_workers),
 };
 
 static void confine(const char *thread, size_t file_count)
