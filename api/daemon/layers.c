@@ -5,6 +5,7 @@
 #include <nettle/base16.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "api/daemon/copy.h"
 #include "base/io.h"
@@ -121,37 +122,72 @@ static struct error *seal_file(struct store *store, const json_t *layer, enum la
     return NULL;
 }
 
+/* Leaves alone a file that a merge has replaced, or that has gone, since `original` was opened. */
+static struct error *install_copy(struct store *store, const char *file, int original, int copy)
+{
+    static const char draft[] = "rewritten";
+    struct stat status;
+    HOLD(&store->lock);
+    if (fstat(original, &status) < 0)
+        return error_host(errno, "examine layers/%s", file);
+    if (!status.st_nlink)
+        return NULL;
+    unlinkat(store->layers_fd, draft, 0);
+    TRY(store_link(copy, store->layers_fd, draft));
+    return renameat(store->layers_fd, draft, store->layers_fd, file) < 0
+               ? error_host(errno, "replace layers/%s", file)
+               : NULL;
+}
+
 /*
  * Pages that the kernel has failed to write count as clean, so a second sync would succeed without
- * them. This writes them again, and finds out if they have left the cache meanwhile.
+ * them, and ext4 loses them even if they are written again in place. So a copy takes the file's
+ * place, unless they have left the cache meanwhile.
  */
 static struct error *rewrite_file(struct store *store, const char *file)
 {
-    AUTO_CLOSE int fd = openat(store->layers_fd, file, O_RDWR | O_CLOEXEC);
+    AUTO_CLOSE int copy = -1, fd = openat(store->layers_fd, file, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return error_host(errno, "open layers/%s", file);
-    TRY(copy_sparse(fd, fd));
-    return error_wrap(layer_verify(fd), "after an I/O error, layers/%s", file);
+    TRY(store_create_nameless(store->layers_fd, &copy));
+    TRY(copy_sparse(fd, copy));
+    TRY(error_wrap(layer_verify(copy), "after an I/O error, layers/%s", file));
+    if (fsync(copy) < 0)
+        return error_host(errno, "sync a copy of layers/%s", file);
+    return install_copy(store, file, fd, copy);
 }
 
 /* A file that is missing has been merged into a descendant, and that synced. */
-static struct error *sync_file(struct store *store, const char *id, enum layer_content content)
+static struct error *sync_file(struct store *store, const char *id, enum layer_content content,
+                               bool doubtful)
 {
     struct layer_file file = layer_file_of(id, content);
     AUTO(error_free)
-    struct error *error = store->sync_has_failed ? rewrite_file(store, file.text) : NULL;
-    if (!error)
-        error = store_sync_file(store->layers_fd, file.text);
-    if (!error || error->errnum == ENOENT)
-        return NULL;
-    store->sync_has_failed = true;
-    return TAKE(error);
+    struct error *error =
+        doubtful ? rewrite_file(store, file.text) : store_sync_file(store->layers_fd, file.text);
+    return error && error->errnum != ENOENT ? TAKE(error) : NULL;
+}
+
+static struct error *sync_files(struct store *store, const char *id, bool doubtful)
+{
+    TRY(sync_file(store, id, LAYER_MEMORY, doubtful));
+    return sync_file(store, id, LAYER_DISK, doubtful);
 }
 
 static struct error *sync_layer(struct store *store, const char *id)
 {
-    TRY(sync_file(store, id, LAYER_MEMORY));
-    TRY(sync_file(store, id, LAYER_DISK));
+    AUTO_JSON json_t *doubtful = NULL;
+    TRY(store_row(store, &doubtful, "SELECT 1 FROM layers WHERE id = ?1 AND (sync_failed OR ?2)",
+                  "si", id, (int64_t)store->doubts_every_layer));
+    struct error *error = sync_files(store, id, doubtful);
+    if (error) {
+        AUTO(error_free)
+        struct error *unrecorded =
+            store_run(store, "UPDATE layers SET sync_failed = 1 WHERE id = ?1", "s", id);
+        if (unrecorded)
+            store->doubts_every_layer = true;
+        return error;
+    }
     TRY(store_sync_file(store->layers_fd, "."));
     return store_run(store, "UPDATE layers SET unsynced_in = NULL WHERE id = ?1", "s", id);
 }

@@ -67,6 +67,8 @@ static const char *const migrations[] = {
     "ALTER TABLE vms ADD COLUMN due_to_run INTEGER NOT NULL DEFAULT 0;",
 
     "ALTER TABLE vms ADD COLUMN limits JSON NOT NULL DEFAULT '{}';",
+
+    "ALTER TABLE layers ADD COLUMN sync_failed INTEGER NOT NULL DEFAULT 0;",
 };
 
 DEFINE_AUTO(sqlite3_stmt *, sqlite3_finalize)
@@ -277,7 +279,8 @@ struct error *store_sync_file(int directory_fd, const char *name)
 static struct error *start_log_anew(struct store *store)
 {
     HOLD(&store->lock);
-    TRY(run_script(store, "PRAGMA wal_checkpoint(RESTART)"));
+    TRY(run_script(store, "PRAGMA wal_checkpoint(TRUNCATE)"));
+    reserve_log(store);
     store->log_is_doubtful = false;
     return NULL;
 }

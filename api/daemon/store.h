@@ -21,8 +21,8 @@ struct store {
     int directory_fd, images_fd, layers_fd, vms_fd;
     int chores_fd; /* an eventfd that wakes the janitor */
     char *path;
-    _Atomic bool sync_has_failed; /* of a layer, ever: see layers.c */
-    _Atomic bool log_is_doubtful; /* its last sync failed */
+    _Atomic bool doubts_every_layer; /* a failed sync of one could not be recorded */
+    _Atomic bool log_is_doubtful;    /* its last sync failed */
 };
 
 MUST_CHECK struct error *store_open(const char *path, struct store **store);
