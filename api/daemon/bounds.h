@@ -22,9 +22,10 @@
 #define LIMIT_COMMAND_BODY_BYTES (192 * MIB)
 
 /* Bodies and answers in memory: each request may hold the first, and all together a 16th of the
- * host's memory beyond that, or else the second. */
+ * host's memory beyond that, within the other two. */
 #define REQUEST_ALLOWANCE_BYTES (64 * KIB)
 #define LIMIT_HELD_BYTES_LEAST (512 * MIB)
+#define LIMIT_HELD_BYTES_MOST (4096 * MIB)
 
 /* A mebibyte of arguments, and room for the command that takes them. */
 #define LIMIT_ARGV_BYTES (1280 * KIB)

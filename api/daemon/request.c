@@ -27,7 +27,7 @@ static _Atomic uint64_t all_held_bytes;
 uint64_t request_held_limit(void)
 {
     uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    return MAX(memory / 16, LIMIT_HELD_BYTES_LEAST);
+    return MIN(MAX(memory / 16, LIMIT_HELD_BYTES_LEAST), LIMIT_HELD_BYTES_MOST);
 }
 
 static uint64_t beyond_allowance(uint64_t bytes)

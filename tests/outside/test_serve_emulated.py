@@ -69,7 +69,7 @@ def test_auto_emulates_exactly_where_kvm_cannot_boot_linux(start, workspace):
     assert daemon.process.wait(PATIENCE_S) == 0
 
 
-def test_snapshots_survive_a_stop_and_a_kill(serve):
+def test_vms_survive_a_stop_and_snapshots_a_kill(serve):
     daemon = serve()
     daemon.call("POST", "/vms", {"name": "first"})
     daemon.shell("first", "echo one > /root/story")
@@ -80,6 +80,8 @@ def test_snapshots_survive_a_stop_and_a_kill(serve):
     assert not is_alive(emulator)
 
     daemon = serve()
+    assert daemon.call("GET", "/vms/first")["state"] == "running"
+    assert daemon.shell("first", "cat /root/story") == "one\n"
     daemon.call("POST", "/vms", {"name": "second", "snapshot": "one"})
     daemon.shell("second", "echo two >> /root/story")
     daemon.call("POST", "/vms/second/snapshots", {"name": "two"})

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite("tests.vm.audit", "tests.vm.cloche")
+pytest.register_assert_rewrite("tests.vm.audit", "tests.vm.cloche", "tests.vm.operations")
 
 from tests.vm.cloche import Daemon  # noqa: E402
 

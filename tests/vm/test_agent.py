@@ -60,6 +60,11 @@ def test_the_agent_outlives(vm, mischief):
     assert vm.daemon.create(snapshot=vm.snapshot()["id"]).run("echo too") == "too\n"
 
 
+def test_a_signal_from_a_sender_that_is_gone_at_once_stops_nothing(vm):
+    vm.run("for i in $(seq 20); do (kill 1); busybox kill -USR2 1; done")
+    assert vm.run("sync; echo alive") == "alive\n"
+
+
 def test_a_fork_bomb_ends_at_its_timeout(vm):
     bomb = "bomb() { bomb | bomb & }; bomb 2> /dev/null; while :; do :; done"
     assert vm.exec(bomb, timeout_ms=5000)["exit_code"] == 137

@@ -9,111 +9,37 @@ import http.client
 import itertools
 import os
 import signal
-import subprocess
-from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import pytest
 
-from tests import oci
 from tests.tripwire import Tripwire
-from tests.vm.audit import (
-    READ_MARK,
-    assert_no_strays,
-    catching_orphans,
-    mark,
-    mark_of,
-    marked_vm,
-    parse_mark,
-    restored_mark,
-    settles_at,
+from tests.vm.audit import assert_no_strays, catching_orphans, mark_of, restored_mark, settles_at
+from tests.vm.cloche import SOAK, wait_for
+from tests.vm.guests import fork
+from tests.vm.operations import (
+    BASE,
+    DEAD,
+    State,
+    World,
+    booting,
+    creating,
+    deleting_a_snapshot,
+    deleting_a_vm,
+    forking,
+    importing,
+    importing_an_image,
+    resetting,
+    resuming,
+    snapshotting,
+    suspending,
 )
-from tests.vm.cloche import SOAK, Daemon, Vm, wait_for
-from tests.vm.guests import fork, reset, suspend
 
-WRITES = {"pwrite64", "pwritev", "ftruncate", "fallocate", "mkdirat", "renameat", "linkat", "bind"}
+FILLINGS = {"pwrite64", "pwritev", "pwritev2"}
+WRITES = FILLINGS | {"ftruncate", "fallocate", "mkdirat", "renameat", "linkat", "bind"}
 SYNCS = {"fsync", "fdatasync"}
 REMOVALS = {"unlinkat", "unlink", "rmdir"}
 MESSAGES = {"sendmsg", "sendto", "recvmsg"}
 OPENINGS = {"openat", "socket", "socketpair", "eventfd2", "pidfd_open"}
-
-BASE, CHANGED, LATER = 1, 2, 3
-DEAD = "dead"
-
-
-@dataclass
-class State:
-    """The marks of the VMs, and of the snapshots by name; and the imported images."""
-
-    vms: list = field(default_factory=list)
-    snapshots: dict = field(default_factory=dict)
-    images: list = field(default_factory=list)
-
-
-@dataclass
-class Change:
-    request: tuple
-    before: State
-    after: State
-    subject: Vm | None = None
-    is_undone_on_error: bool = True
-    is_finished: Callable = lambda: True  # the work that it leaves to the background
-    follow_up: Callable = lambda: None
-
-
-class World(Daemon):
-    """A daemon on a tripwire, with the snapshot "base" and a VM that no fault may touch."""
-
-    def __init__(self, directory, tripwire):
-        super().__init__(directory)
-        self.tripwire = tripwire
-        self.kinds = itertools.count(65)
-
-    def start(self):
-        self.process = self.tripwire.popen(self.command, stdin=subprocess.DEVNULL)
-        wait_for(self._answers, "the daemon")
-        return self
-
-    def furnish(self):
-        self.bystander = marked_vm(self, BASE)
-        self.keep = {self.bystander.id, self.bystander.snapshot(name="base")["id"]}
-        self.subject().snapshot(name="new")
-        route = "/v1/snapshots/new/archive"
-        self.archive = self.request("GET", route, query={"base": "base"}).expect(200)
-        self.clear(self.keep)
-
-    def subject(self):
-        return mark(self.create(snapshot="base"), CHANGED)
-
-    def imported_images(self):
-        return [image["name"] for image in self.list("images") if not image["built_in"]]
-
-    def tidy(self):
-        self.clear(self.keep)
-        for name in self.imported_images():
-            self.request("DELETE", f"/v1/images/{name}").expect(204)
-
-    def _mark_unless_dead(self, vm):
-        answer = vm.request("POST", "/exec", {"cmd": READ_MARK})
-        if answer.status == 200:
-            return parse_mark(answer.json["stdout"])
-        answer.expect_error(502, "vm_died")
-        reset(vm, snapshot="base")
-        assert mark_of(vm) == BASE
-        return DEAD
-
-    def observe(self):
-        assert self.bystander.describe()["pid"] == self.bystander.pid
-        assert mark_of(self.bystander) == BASE
-        vms, snapshots = (
-            [item for item in self.list(kind) if item["id"] not in self.keep]
-            for kind in ("vms", "snapshots")
-        )
-        return State(
-            [self._mark_unless_dead(Vm(self, vm)) for vm in vms],
-            {snapshot["name"]: restored_mark(self, snapshot["id"]) for snapshot in snapshots},
-            self.imported_images(),
-        )
 
 
 @pytest.fixture(scope="module")
@@ -135,84 +61,6 @@ def world(_world):
     _world.tidy()
 
 
-def creating(world):
-    return Change(("POST", "/v1/vms", {"snapshot": "base"}), State(), State([BASE]))
-
-
-def booting(world):
-    """The first VM of its kind, which leaves a boot snapshot for the next."""
-    kind = {"memory_mib": next(world.kinds)}
-    change = Change(("POST", "/v1/vms", kind), State(), State([0]))
-    change.follow_up = lambda: world.create(**kind).run("true")
-    return change
-
-
-def snapshotting(world):
-    vm = world.subject()
-    request = "POST", f"{vm.route}/snapshots", {"name": "new"}
-    return Change(request, State([CHANGED]), State([CHANGED], {"new": CHANGED}), vm)
-
-
-def forking(world):
-    vm = world.subject()
-    request = "POST", f"{vm.route}/fork", {"count": 2}
-    return Change(request, State([CHANGED]), State([CHANGED] * 3), vm)
-
-
-def resetting(world):
-    """To another layer than the one that the VM stands on, which then goes."""
-    vm = world.subject()
-    world.request("DELETE", f"/v1/snapshots/{vm.snapshot(durable=False)['id']}").expect(204)
-    request = "POST", f"{vm.route}/reset", {"snapshot": "base"}
-    return Change(request, State([CHANGED]), State([BASE]), vm, is_undone_on_error=False)
-
-
-def suspending(world):
-    vm = world.subject()
-    return Change(("POST", f"{vm.route}/suspend"), State([CHANGED]), State([CHANGED]), vm)
-
-
-def resuming(world):
-    vm = world.subject()
-    suspend(vm)
-    return Change(("POST", f"{vm.route}/resume"), State([CHANGED]), State([CHANGED]), vm)
-
-
-def importing(world):
-    return Change(("POST", "/v1/snapshots", world.archive), State(), State([], {"new": CHANGED}))
-
-
-def importing_an_image(world):
-    request = "PUT", "/v1/images/new", oci.tar(oci.entry("file", b"content"))
-    change = Change(request, State(), State(images=["new"]), is_undone_on_error=False)
-
-    def boot_it():
-        for name in world.imported_images():
-            assert world.create(image=name, memory_mib=64).read("/file") == b"content"
-
-    change.follow_up = boot_it
-    return change
-
-
-def deleting_a_vm(world):
-    vm = world.subject()
-    suspend(vm)
-    vm.resume()
-    return Change(("DELETE", vm.route), State([CHANGED]), State())
-
-
-def deleting_a_snapshot(world):
-    """With one child, into which it is then merged."""
-    with world.subject() as vm:
-        vm.snapshot(name="old")
-        mark(vm, LATER).snapshot(name="new")
-    count = len(world.files("layers"))
-    before, after = State([], {"old": CHANGED, "new": LATER}), State([], {"new": LATER})
-    change = Change(("DELETE", "/v1/snapshots/old"), before, after, is_undone_on_error=False)
-    change.is_finished = lambda: len(world.files("layers")) == count - 2
-    return change
-
-
 class Fault:
     """Strikes at the first step for which `is_due(number, name)`, and notes the steps up to it."""
 
@@ -229,14 +77,14 @@ class Fault:
             return None
         name = self._name(call)
         # Of a run of writes to one file, the first two stand for all.
-        if not name or (name.startswith("pwrite") and self.steps[-2:] == [name, name]):
+        if not name or (call.name in FILLINGS and self.steps[-2:] == [name, name]):
             return None
         self.steps.append(name)
         self.struck = self.is_due(len(self.steps), name)
         return self.strike(call) if self.struck else None
 
     def _name(self, call):
-        if call.name not in {"pwrite64", "pwritev", *SYNCS}:
+        if call.name not in FILLINGS | SYNCS:
             return call.name
         if call.name in SYNCS or call.file() != "state.db-wal":
             return f"{call.name} {call.file()}"
@@ -246,7 +94,9 @@ class Fault:
 
 
 def is_writing(call):
-    creates = call.name == "openat" and call.arguments[2] & (os.O_CREAT | os.O_TMPFILE & ~os.O_DIRECTORY)
+    creates = call.name == "openat" and call.arguments[2] & (
+        os.O_CREAT | os.O_TMPFILE & ~os.O_DIRECTORY
+    )
     return creates or call.name in WRITES | SYNCS
 
 
@@ -276,7 +126,7 @@ class FailingDisk(Fault):
     statuses = (500, 507)
 
     def concerns(self, call, of_daemon):
-        return is_writing(call) if of_daemon else call.name in ("pwrite64", "pwritev")
+        return is_writing(call) if of_daemon else call.name in FILLINGS
 
     def strike(self, call):
         return errno.EIO if call.name in SYNCS else errno.ENOSPC
@@ -304,7 +154,10 @@ def attempt(world, change, fault):
 
 
 def agrees(seen, state, deaths):
-    vms = [DEAD if found == DEAD else wanted for found, wanted in zip(seen.vms, state.vms, strict=False)]
+    vms = [
+        DEAD if found == DEAD else wanted
+        for found, wanted in zip(seen.vms, state.vms, strict=False)
+    ]
     same = seen == State(vms, state.snapshots, state.images) and len(vms) == len(state.vms)
     return same and seen.vms.count(DEAD) <= deaths
 
@@ -325,6 +178,8 @@ def run_trial(world, operation, fault_kind, is_due):
         outcomes = [change.after]
     # A reset that the store cannot follow ends its VM, which the next reset brings back.
     deaths = fault_kind is KilledVm or (refused and operation is resetting)
+    assert world.bystander.describe()["pid"] == world.bystander.pid
+    assert mark_of(world.bystander) == BASE
     seen = world.observe()
     assert any(agrees(seen, outcome, deaths) for outcome in outcomes), seen
     if change.subject and DEAD not in seen.vms:
@@ -348,9 +203,9 @@ SPREAD = {
     (creating, FailingDisk): [],
     (creating, NoDescriptor): [7],
     (booting, KilledDaemon): [],
-    (snapshotting, KilledDaemon): [3, 5, 12],
+    (snapshotting, KilledDaemon): [3, 5, 9],
     (snapshotting, KilledVm): [3],
-    (snapshotting, FailingDisk): [9],
+    (snapshotting, FailingDisk): [4],
     (snapshotting, NoDescriptor): [],
     (forking, KilledDaemon): [30],
     (forking, KilledVm): [14],
@@ -366,13 +221,13 @@ SPREAD = {
     (resuming, KilledDaemon): [],
     (resuming, KilledVm): [],
     (resuming, FailingDisk): [],
-    (importing, KilledDaemon): [22],
+    (importing, KilledDaemon): [30],
     (importing, KilledVm): [],
     (importing, FailingDisk): [],
     (importing_an_image, KilledDaemon): [],
     (deleting_a_vm, KilledDaemon): [2],
     (deleting_a_vm, FailingDisk): [1],
-    (deleting_a_snapshot, KilledDaemon): [14],
+    (deleting_a_snapshot, KilledDaemon): [19],
     (deleting_a_snapshot, FailingDisk): [],
 }
 

@@ -124,9 +124,6 @@ class Walk:
 
     def restart(self, vm):
         how = self.random.choice([signal.SIGKILL, signal.SIGTERM])
-        if how == signal.SIGTERM:
-            for each in self.vms:
-                suspend(each)
         self.daemon.restart(how)
         assert [snapshot["id"] for snapshot in self.daemon.list("snapshots")] == list(
             self.snapshots
@@ -151,7 +148,7 @@ WEIGHTS = {
 
 @pytest.mark.parametrize("vcpus", [1, 2])
 def test_guests_agree_with_the_model(start_daemon, vcpus):
-    walk = Walk(start_daemon(), vcpus)
+    walk = Walk(start_daemon(on_exit="suspend"), vcpus)
     steps = walk.random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=STEPS)
     for number, step in enumerate(steps):
         for vm in step(walk, walk.random.choice(list(walk.vms))):

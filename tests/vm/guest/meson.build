@@ -4,3 +4,8 @@ executable('probe', 'probe.c', 'sockets.c', 'stamps.c', 'workers.c',
   dependencies: dependency('threads'),
   include_directories: top,
   link_args: static_link_args)
+
+# Another first process, which the tests pack as an initrd.
+executable('liar', 'liar.c',
+  dependencies: agent_protocol,
+  link_args: static_link_args + ['-s'])

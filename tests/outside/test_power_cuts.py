@@ -1,0 +1,146 @@
+"""
+Kills QEMU, and with it the emulated host's page cache. A step is a flush of the state disk, so each
+commit of its journal is cut both before and after its last block.
+"""
+
+import contextlib
+import errno
+import http.client
+import itertools
+import os
+import re
+import signal
+import subprocess
+
+import pytest
+from machine import CLOCHE, PATIENCE_S, qemu_of
+
+from tests.tripwire import Tripwire
+from tests.vm import operations
+from tests.vm.audit import restored_mark, stray_files
+from tests.vm.cloche import SOAK
+from tests.vm.operations import BASE, CHANGED, World
+
+AFTER_THE_ANSWER = 0
+
+# The steps of the usual run. The soak takes every step of each, and the moment after its answer.
+SPREAD = {
+    operations.creating: [],
+    operations.snapshotting: [3, AFTER_THE_ANSWER],
+    operations.forking: [],
+    operations.resetting: [],
+    operations.resetting_a_suspended_vm: [],
+    operations.suspending: [],
+    operations.importing: [],
+    operations.deleting_a_suspended_vm: [],
+    operations.deleting_a_snapshot: [],
+}
+
+
+class EmulatedWorld(World):
+    @property
+    def command(self):
+        places = ["--socket", self.socket, "--state-dir", self.state]
+        return [CLOCHE, "serve", "--accel", "emulated", "--quiet", *places]
+
+    def count_layers(self):
+        """A merge that has freed a layer leaves less to read."""
+        return self.request("POST", "/v1/snapshots/new/verify").expect(200)["bytes_read"]
+
+    def cut_power_and_start(self):
+        with contextlib.suppress(ProcessLookupError):
+            if emulator := qemu_of(self.process):
+                os.kill(emulator, signal.SIGKILL)
+        assert self.process.wait(PATIENCE_S) == 1
+        self.start()
+
+
+def copy_outline(disk, state):
+    """The state directory from inside the disk: the database, and the other files' names."""
+
+    def debugfs(request):
+        command = ["/usr/sbin/debugfs", "-c", "-R", request, disk]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    for directory in "vms", "layers", "images":
+        (state / directory).mkdir(parents=True)
+        listing = debugfs(f"ls -p /state/{directory}")
+        for name in re.findall(r"^/[1-9]\d*/\d+/\d+/\d+/([^./][^/]*)/", listing, re.MULTILINE):
+            (state / directory / name).touch()
+    debugfs(f"dump /state/state.db {state}/state.db")
+    return state
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("power")
+    with contextlib.closing(Tripwire(["fdatasync"])) as tripwire:
+        world = EmulatedWorld(directory, tripwire).start()
+        try:
+            world.furnish()
+            world.bystander.destroy()
+            yield world
+            assert restored_mark(world, "base") == BASE
+        finally:
+            world.stop()
+    outline = copy_outline(world.state / "emulated-host-v1.ext4", directory / "outline")
+    assert len(list(outline.glob("layers/*"))) == 4  # of "base", and of its boot snapshot
+    assert stray_files(outline, []) == {}
+
+
+def run_trial(world, operation, step):
+    """Whether the operation had that many steps."""
+    change = operation(world)
+    emulator, flushes, answer = qemu_of(world.process), [], None
+
+    def judge(call):
+        flushes.append(call)
+        if len(flushes) != step:
+            return None
+        os.kill(emulator, signal.SIGKILL)
+        return errno.EINTR
+
+    with (
+        world.tripwire.armed(judge),
+        contextlib.suppress(ConnectionError, http.client.HTTPException),
+    ):
+        answer = world.request(*change.request)
+        assert answer.status < 300, answer
+        suspended = [vm["state"] == "suspended" for vm in world.list()]
+        while step != AFTER_THE_ANSWER and not change.is_finished():
+            continue
+    struck = 0 < step <= len(flushes)
+    print(operation.__name__, step, f"of {len(flushes)} flushes:", answer and answer.status)
+    world.cut_power_and_start()
+
+    # Only suspended VMs outlast the host.
+    seen, outcomes = world.observe(), [change.after] if answer else [change.before, change.after]
+    assert (seen.snapshots, seen.images) in [(each.snapshots, each.images) for each in outcomes]
+    if struck:
+        assert seen.vms in [[], *(each.vms for each in outcomes)]
+    else:
+        assert seen.vms == list(itertools.compress(change.after.vms, suspended))
+    world.tidy()
+    return struck
+
+
+@pytest.mark.parametrize("operation", [each for each in SPREAD if SOAK or SPREAD[each]])
+def test_a_power_cut_at_any_step_loses_nothing_acknowledged(world, operation):
+    for step in itertools.count(1) if SOAK else SPREAD[operation]:
+        if not run_trial(world, operation, step):
+            assert SOAK or step == AFTER_THE_ANSWER
+            break
+
+
+def test_a_snapshot_that_was_not_durable_is_whole_or_listed_as_lost(world):
+    world.subject().snapshot(name="hasty", durable=False)
+    # This syncs the rows, and none of that snapshot's data.
+    world.create(snapshot="base").snapshot(name="sound")
+    world.cut_power_and_start()
+
+    assert restored_mark(world, "sound") == BASE
+    if world.request("GET", "/v1/snapshots/hasty").expect(200)["lost"]:
+        world.request("POST", "/v1/vms", {"snapshot": "hasty"}).expect_error(409, "snapshot_lost")
+    else:
+        assert restored_mark(world, "hasty") == CHANGED
+    world.tidy()
