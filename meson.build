@@ -28,6 +28,7 @@ static_link_args = sanitized ? [] : ['-static-pie']
 
 if get_option('fuzz')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+  add_project_link_arguments('-fsanitize=fuzzer-no-link', language: 'c')
 endif
 
 # Every include is spelled from the top of the tree: "base/error.h".
