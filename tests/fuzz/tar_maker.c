@@ -68,7 +68,7 @@ static void take_path(struct span *input, const struct names *names, char path[s
     static const char *const odd[] = {"",        ".",      "..",           "..",     ".wh.a",
                                       ".wh.b",   ".wh.",   ".wh..wh..opq", "bin/sh", "lost+found",
                                       "outside", "canary", "\xc3\xa9\x1b"};
-    char *end = path;
+    char *end = stpcpy(path, "");
     if (names->directory && strlen(names->directory) < NAME_BYTES / 4 && take_chance(input, 2))
         end = stpcpy(stpcpy(end, names->directory), "/");
     for (size_t count = take_chance(input, 4) ? 1 + take_below(input, 4) : 1; count > 0; count--) {

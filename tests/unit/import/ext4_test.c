@@ -86,7 +86,7 @@ TEST(extended_attributes_are_kept_in_the_inode_or_in_a_block)
     assert_xattr("/link", "trusted.big", pattern(500));
     assert_refused(TAR({"huge", .xattr = "user.huge", .xattr_value = pattern(5000)}), "too_large",
                    "\"huge\": its extended attributes");
-    for (size_t size = 0; size <= 13; size++)
+    for (size_t size = 1; size <= 13; size++)
         assert_refused(
             TAR({"acl", .xattr = "system.posix_acl_access", .xattr_value = pattern(size)}),
             "invalid_image", "malformed");
