@@ -71,7 +71,13 @@ static const char *const migrations[] = {
     "ALTER TABLE layers ADD COLUMN sync_failed INTEGER NOT NULL DEFAULT 0;",
 };
 
-DEFINE_AUTO(sqlite3_stmt *, sqlite3_finalize)
+static void rewind_statement(sqlite3_stmt *statement)
+{
+    sqlite3_reset(statement);
+    sqlite3_clear_bindings(statement);
+}
+
+DEFINE_AUTO(sqlite3_stmt *, rewind_statement)
 DEFINE_AUTO(DIR *, closedir)
 
 static struct error *database_error(struct store *store)
@@ -113,13 +119,23 @@ static struct error *add_row(sqlite3_stmt *statement, json_t *rows)
     return NULL;
 }
 
+/* Compiling a statement takes longer than running it, so the database keeps each for good. */
+static int prepare(struct store *store, const char *sql, sqlite3_stmt **statement)
+{
+    while ((*statement = sqlite3_next_stmt(store->database, *statement))) {
+        if (text_equal(sqlite3_sql(*statement), sql))
+            return SQLITE_OK;
+    }
+    return sqlite3_prepare_v3(store->database, sql, -1, SQLITE_PREPARE_PERSISTENT, statement, NULL);
+}
+
 static struct error *execute(struct store *store, json_t **rows, const char *sql, const char *types,
                              va_list arguments)
 {
     HOLD(&store->lock);
-    AUTO(sqlite3_finalize) sqlite3_stmt *statement = NULL;
+    AUTO(rewind_statement) sqlite3_stmt *statement = NULL;
     AUTO_JSON json_t *found = json_array();
-    int result = sqlite3_prepare_v2(store->database, sql, -1, &statement, NULL);
+    int result = prepare(store, sql, &statement);
     for (int index = 1; result == SQLITE_OK && *types; index++, types++) {
         if (*types == 'i')
             result = sqlite3_bind_int64(statement, index, va_arg(arguments, int64_t));
@@ -259,6 +275,9 @@ void store_free(struct store *store)
 {
     if (!store)
         return;
+    for (sqlite3_stmt *statement;
+         store->database && (statement = sqlite3_next_stmt(store->database, NULL));)
+        sqlite3_finalize(statement);
     sqlite3_close(store->database);
     fd_close(&store->directory_fd);
     fd_close(&store->images_fd);
