@@ -803,8 +803,14 @@ components:
 
     Info:
       type: object
-      required: [version, arch, accelerator, cpu, limits]
+      required: [version, arch, accelerator, cpu, limits, spares]
       properties:
+        spares:
+          type: object
+          required: [ready, pending]
+          properties:
+            ready: {type: integer, description: Processes that wait for a VM.}
+            pending: {type: integer, description: "Those yet to be made, and rehearsals."}
         version: {type: string}
         arch: {type: string, examples: [x86_64]}
         accelerator: {type: string, enum: [kvm, emulated]}

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 #include "base/io.h"
 
@@ -18,6 +20,7 @@ struct guest_memory {
     uint64_t size;
     size_t page_size;
     struct page_changes changes;
+    atomic_bool huge_pages; /* the control thread may change it while the balloon releases pages */
 };
 
 static struct error *map_privately(struct guest_memory *memory, uint64_t offset, uint64_t size,
@@ -30,12 +33,53 @@ static struct error *map_privately(struct guest_memory *memory, uint64_t offset,
     return NULL;
 }
 
+static void advise_page_size(struct guest_memory *memory, uint64_t offset, uint64_t size)
+{
+    (void)madvise(memory->base + offset, size,
+                  memory->huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+void guest_memory_use_huge_pages(struct guest_memory *memory, bool wanted)
+{
+    memory->huge_pages = wanted;
+    advise_page_size(memory, 0, memory->size);
+}
+
+static bool host_has_swap(void)
+{
+    struct sysinfo host;
+    return sysinfo(&host) < 0 || host.totalswap > 0;
+}
+
+/* False if it cannot tell: mincore takes a page in swap for one that was never touched. */
+static bool add_resident_pages(const struct guest_memory *memory, struct bitmap *pages)
+{
+    uint8_t resident[4096];
+    uint64_t end = memory->size / memory->page_size;
+    for (uint64_t first = 0; first < end; first += sizeof resident) {
+        size_t count = MIN(end - first, sizeof resident);
+        if (host_has_swap() || mincore(memory->base + first * memory->page_size,
+                                       count * memory->page_size, resident) < 0)
+            return false;
+        if (is_all_zeros(resident, count))
+            continue;
+        for (size_t i = 0; i < count; i++)
+            bitmap_set(pages, first + i, resident[i] & 1);
+    }
+    return !host_has_swap();
+}
+
+void guest_memory_add_touched_pages(const struct guest_memory *memory, struct bitmap *pages)
+{
+    if (!add_resident_pages(memory, pages))
+        bitmap_set(pages, 0, memory->size / memory->page_size);
+}
+
 /* Not MADV_DONTNEED: where a file is mapped, that would bring the file's bytes back. */
 struct error *guest_memory_map_zeros(struct guest_memory *memory, uint64_t offset, uint64_t size)
 {
     TRY(map_privately(memory, offset, size, -1, 0));
-    /* Dirty logging makes KVM map small pages, so a huge one would only take more of the host. */
-    (void)madvise(memory->base + offset, size, MADV_NOHUGEPAGE);
+    advise_page_size(memory, offset, size);
     return NULL;
 }
 

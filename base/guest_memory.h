@@ -70,6 +70,13 @@ MUST_CHECK struct error *guest_memory_map_zeros(struct guest_memory *memory, uin
 MUST_CHECK struct error *guest_memory_map_file(struct guest_memory *memory, uint64_t offset,
                                                uint64_t size, int fd, uint64_t file_offset);
 
+/* Off at first: while KVM logs it maps small pages, and a huge one would only take more of the
+ * host. */
+void guest_memory_use_huge_pages(struct guest_memory *memory, bool wanted);
+
+/* Of a memory with no file mapped: every page that may not be zeros. On a host with swap, all. */
+void guest_memory_add_touched_pages(const struct guest_memory *memory, struct bitmap *pages);
+
 /* A bit for each page. One that was released and not written is known to hold zeros. */
 struct page_changes {
     struct bitmap *written;

@@ -3,6 +3,7 @@
 #include <linux/virtio_mmio.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
 #include "base/io.h"
@@ -27,6 +28,13 @@ struct board {
     int serial_interrupt_fd;
     int generation_interrupt_fd;
 
+    struct {
+        int interrupt_fd, notify_fd;
+    } wires[PLACE_COUNT];
+    size_t wire_count;
+    int acknowledgement_fd; /* nobody listens */
+    uint8_t *pages;         /* of the places */
+
     struct virtio_mmio *places[PLACE_COUNT];
     struct virtio_device *devices[PLACE_COUNT]; /* their transports own them */
     size_t place_count;
@@ -45,34 +53,69 @@ static struct error *wire_interrupt(const struct board *board, int fd, uint32_t 
     return KVM_CALL(board->vm_fd, KVM_IRQFD, &wire);
 }
 
-struct error *board_new(void (*console)(void *context, uint8_t byte), void *context,
+/* Reading a register then takes no exit. Writes still do, as the guest has the pages read-only. */
+static struct error *add_register_pages(struct board *board)
+{
+    size_t size = align_up((uint64_t)PLACE_COUNT * PLACE_BYTES, (uint64_t)sysconf(_SC_PAGESIZE));
+    board->pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (board->pages == MAP_FAILED)
+        return error_host(errno, "map the devices' registers");
+    struct kvm_userspace_memory_region slot = {
+        .slot = GUEST_REGIONS_MAX,
+        .flags = KVM_MEM_READONLY,
+        .guest_phys_addr = arch_layout.first_place_address,
+        .memory_size = size,
+        .userspace_addr = (uintptr_t)board->pages,
+    };
+    return KVM_CALL(board->vm_fd, KVM_SET_USER_MEMORY_REGION, &slot);
+}
+
+struct error *board_new(int vm_fd, void (*console)(void *context, uint8_t byte), void *context,
                         struct board **board)
 {
     struct board *new = *board = calloc(1, sizeof *new);
     if (!new)
         return error_no_memory();
+    new->vm_fd = vm_fd;
+    TRY(add_register_pages(new));
+    TRY(new_eventfd(&new->acknowledgement_fd));
     TRY(new_eventfd(&new->serial_interrupt_fd));
     TRY(new_eventfd(&new->generation_interrupt_fd));
     TRY(serial_new(new->serial_interrupt_fd, console, context, &new->serial));
     return loop_new(&new->loop);
 }
 
+static struct error *wire_places(struct board *board, size_t count)
+{
+    for (size_t place; (place = board->wire_count) < count; board->wire_count++) {
+        TRY(new_eventfd(&board->wires[place].interrupt_fd));
+        TRY(new_eventfd(&board->wires[place].notify_fd));
+        TRY(wire_interrupt(board, board->wires[place].interrupt_fd,
+                           arch_layout.first_place_interrupt + (uint32_t)place));
+
+        uint64_t address = arch_layout.first_place_address + place * PLACE_BYTES;
+        /* Of any length, since the device looks at all its queues. */
+        struct kvm_ioeventfd notification = {.addr = address + VIRTIO_MMIO_QUEUE_NOTIFY,
+                                             .fd = board->wires[place].notify_fd};
+        TRY(KVM_CALL(board->vm_fd, KVM_IOEVENTFD, &notification));
+        /* With this the handling of an interrupt never leaves the kernel. */
+        struct kvm_ioeventfd acknowledgement = {
+            .datamatch = VIRTIO_MMIO_INT_VRING,
+            .addr = address + VIRTIO_MMIO_INTERRUPT_ACK,
+            .len = sizeof(uint32_t),
+            .fd = board->acknowledgement_fd,
+            .flags = KVM_IOEVENTFD_FLAG_DATAMATCH,
+        };
+        TRY(KVM_CALL(board->vm_fd, KVM_IOEVENTFD, &acknowledgement));
+    }
+    return NULL;
+}
+
 static struct error *plug(struct board *board, size_t place, struct virtio_device *device)
 {
-    AUTO(virtio_device_free) struct virtio_device *owned = device;
-    AUTO_CLOSE int interrupt_fd = -1, notify_fd = -1;
-    TRY(new_eventfd(&interrupt_fd));
-    TRY(new_eventfd(&notify_fd));
-    TRY(wire_interrupt(board, interrupt_fd, arch_layout.first_place_interrupt + (uint32_t)place));
-
-    /* Of any length, so that KVM need not decode the write; the device looks at all its queues. */
-    struct kvm_ioeventfd notification = {
-        .addr = arch_layout.first_place_address + place * PLACE_BYTES + VIRTIO_MMIO_QUEUE_NOTIFY,
-        .fd = notify_fd,
-    };
-    TRY(KVM_CALL(board->vm_fd, KVM_IOEVENTFD, &notification));
     board->devices[place] = device;
-    return virtio_mmio_new(TAKE(owned), board->memory, TAKE_FD(interrupt_fd), notify_fd,
+    return virtio_mmio_new(device, board->memory, board->pages + place * PLACE_BYTES,
+                           board->wires[place].interrupt_fd, board->wires[place].notify_fd,
                            &board->places[place]);
 }
 
@@ -96,15 +139,25 @@ static void *loop_main(void *argument)
     _exit(EXIT_FAILURE);
 }
 
-struct error *board_populate(struct board *board, int vm_fd, struct guest_memory *memory,
-                             const struct board_backends *backends)
+struct error *board_wire(struct board *board, struct guest_memory *memory)
 {
-    board->vm_fd = vm_fd;
     board->memory = memory;
-    board->place_count = PLACE_FIRST_DRIVE + backends->drive_count;
     TRY(wire_interrupt(board, board->serial_interrupt_fd, arch_layout.serial_interrupt));
     TRY(wire_interrupt(board, board->generation_interrupt_fd, arch_layout.generation_interrupt));
+    TRY(wire_places(board, PLACE_FIRST_DRIVE));
+    loop_expect_thread(board->loop);
+    return thread_start(NULL, loop_main, board->loop);
+}
 
+struct population {
+    struct board *board;
+    const struct board_backends *backends;
+};
+
+static struct error *populate_on_loop(void *context)
+{
+    struct board *board = ((const struct population *)context)->board;
+    const struct board_backends *backends = ((const struct population *)context)->backends;
     struct virtio_device *device;
     TRY(overlay_new(board->loop, backends->image, backends->disk_top, backends->disk_bytes,
                     &board->disk));
@@ -120,9 +173,14 @@ struct error *board_populate(struct board *board, int vm_fd, struct guest_memory
     TRY(plug(board, PLACE_BALLOON, device));
     for (size_t i = 0; i < backends->drive_count; i++)
         TRY(error_wrap(plug_drive(board, backends, i), "drive %zu", i));
+    return NULL;
+}
 
-    loop_expect_thread(board->loop);
-    return thread_start(NULL, loop_main, board->loop);
+struct error *board_populate(struct board *board, const struct board_backends *backends)
+{
+    board->place_count = PLACE_FIRST_DRIVE + backends->drive_count;
+    TRY(wire_places(board, board->place_count));
+    return loop_call(board->loop, populate_on_loop, &(struct population){board, backends});
 }
 
 bool board_handle_mmio(struct board *board, struct kvm_run *run)

@@ -24,14 +24,16 @@ struct board_backends {
 
 struct board;
 
-/* First the part that the architecture needs... */
-MUST_CHECK struct error *board_new(void (*console)(void *context, uint8_t byte), void *context,
-                                   struct board **board);
+/* First its memory slot, and the part that the architecture needs... */
+MUST_CHECK struct error *board_new(int vm_fd, void (*console)(void *context, uint8_t byte),
+                                   void *context, struct board **board);
 struct serial *board_serial(const struct board *board);
 
-/* ...and once KVM has its interrupt controller, the rest. The devices start paused. */
-MUST_CHECK struct error *board_populate(struct board *board, int vm_fd, struct guest_memory *memory,
-                                        const struct board_backends *backends);
+/* ...once KVM has its interrupt controller, the wires and the thread... */
+MUST_CHECK struct error *board_wire(struct board *board, struct guest_memory *memory);
+
+/* ...and last the devices, which start paused. */
+MUST_CHECK struct error *board_populate(struct board *board, const struct board_backends *backends);
 size_t board_place_count(const struct board *board);
 
 /* On a vCPU's thread. Returns false if the access is not to a virtio place. */

@@ -19,6 +19,9 @@
 #define CONTROL_VERSION 1
 #define CONTROL_FD 3
 
+/* What `ps` shows for a process between its preparation and its boot or restore. */
+#define CONTROL_SPARE_NAME "cloche-spare"
+
 enum control_type {
     CONTROL_HELLO = 1,
     CONTROL_FILES = 2, /* descriptors for the next request, beyond what it can carry; no reply */
@@ -31,6 +34,8 @@ enum control_type {
     CONTROL_RESET = 9, /* to the layers that come with it, or else to the head */
     CONTROL_REBASE = 10,
     CONTROL_SET_RATES = 11,
+    CONTROL_PREPARE = 12,      /* before a boot or a restore */
+    CONTROL_LIST_CHANGES = 13, /* into the file of ROLE_WRITTEN_PAGES; it pauses the machine */
 };
 
 /* What a descriptor is for. Several of one role count in the order sent. */
@@ -48,6 +53,8 @@ enum control_role {
     ROLE_NEW_MEMORY_LAYER = 10,
     ROLE_SOCKET = 11,
     ROLE_LISTENER = 12,
+    ROLE_TOUCHED_PAGES = 13, /* see working_set.h */
+    ROLE_WRITTEN_PAGES = 14,
     ROLE_COUNT,
 };
 
@@ -58,8 +65,10 @@ struct control_request {
     union {
         struct {
             uint64_t memory_bytes;
-            uint64_t disk_bytes;
             uint32_t vcpus;
+        } prepare;
+        struct {
+            uint64_t disk_bytes;
             char cpu_model[32];
             char cmdline[MACHINE_CMDLINE_MAX + 1];
         } boot;
@@ -70,7 +79,7 @@ struct control_request {
         struct {
             struct layer_id id; /* that the last of them must have */
             uint32_t check;     /* of a reset */
-            uint32_t vcpus;     /* of a restore: as many as the daemon has admitted */
+            uint32_t copy;      /* of a restore: see snapshot_restore */
         } layers;
         struct {
             uint32_t port;

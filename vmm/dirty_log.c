@@ -12,7 +12,8 @@
 
 struct dirty_log {
     int vm_fd;
-    const struct guest_memory *memory;
+    struct guest_memory *memory;
+    bool postponed;
     size_t word_count;
     unsigned episodes;
     uint64_t *latest,
@@ -20,7 +21,7 @@ struct dirty_log {
     uint64_t words[];
 };
 
-static struct error *add_slots(int vm_fd, const struct guest_memory *memory)
+static struct error *set_slots(int vm_fd, const struct guest_memory *memory, bool logged)
 {
     const struct guest_region *regions;
     size_t count = guest_memory_regions(memory, &regions);
@@ -28,7 +29,7 @@ static struct error *add_slots(int vm_fd, const struct guest_memory *memory)
     for (uint32_t i = 0; i < count; host += regions[i++].size) {
         struct kvm_userspace_memory_region slot = {
             .slot = i,
-            .flags = KVM_MEM_LOG_DIRTY_PAGES,
+            .flags = logged ? KVM_MEM_LOG_DIRTY_PAGES : 0,
             .guest_phys_addr = regions[i].address.value,
             .memory_size = regions[i].size,
             .userspace_addr = (uintptr_t)host,
@@ -38,20 +39,39 @@ static struct error *add_slots(int vm_fd, const struct guest_memory *memory)
     return NULL;
 }
 
-struct error *dirty_log_new(int vm_fd, const struct guest_memory *memory, struct dirty_log **log)
+struct error *dirty_log_new(int vm_fd, struct guest_memory *memory, struct dirty_log **log)
 {
     struct kvm_enable_cap manual = {.cap = KVM_CAP_MANUAL_DIRTY_LOG_PROTECT2,
                                     .args = {KVM_DIRTY_LOG_MANUAL_PROTECT_ENABLE}};
     TRY(KVM_CALL(vm_fd, KVM_ENABLE_CAP, &manual));
-    TRY(add_slots(vm_fd, memory));
+    TRY(set_slots(vm_fd, memory, true));
 
     size_t word_count =
         howmany(guest_memory_size(memory) / guest_memory_page_size(memory), WORD_BITS);
     struct dirty_log *new = calloc(1, sizeof *new + 2 * word_count * sizeof new->words[0]);
     if (!new)
         return error_no_memory();
-    *new = (struct dirty_log){vm_fd, memory, word_count, 0, new->words, new->words + word_count};
+    *new = (struct dirty_log){
+        vm_fd, memory, false, word_count, 0, new->words, new->words + word_count};
     *log = new;
+    return NULL;
+}
+
+struct error *dirty_log_postpone(struct dirty_log *log)
+{
+    log->postponed = true;
+    guest_memory_use_huge_pages(log->memory, true);
+    return set_slots(log->vm_fd, log->memory, false);
+}
+
+/* In this order, so that a page which a running guest touches meanwhile is in one set or the other.
+ */
+static struct error *catch_up(struct dirty_log *log, struct bitmap *pages)
+{
+    TRY(set_slots(log->vm_fd, log->memory, true));
+    guest_memory_use_huge_pages(log->memory, false);
+    guest_memory_add_touched_pages(log->memory, pages);
+    log->postponed = false;
     return NULL;
 }
 
@@ -74,6 +94,8 @@ static struct error *exchange(struct dirty_log *log, bool protect)
 
 static struct error *read_into(struct dirty_log *log, struct bitmap *pages)
 {
+    if (log->postponed)
+        TRY(catch_up(log, pages));
     TRY(exchange(log, false));
     bitmap_merge(pages, 0, log->latest, log->word_count);
     return NULL;

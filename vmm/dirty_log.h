@@ -6,8 +6,14 @@
 struct dirty_log;
 
 /* Gives KVM the memory, with a slot for each region, and has it log them. */
-MUST_CHECK struct error *dirty_log_new(int vm_fd, const struct guest_memory *memory,
+MUST_CHECK struct error *dirty_log_new(int vm_fd, struct guest_memory *memory,
                                        struct dirty_log **log);
+
+/*
+ * For a memory of zeros that is about to boot: does without the log, and so with huge pages, until
+ * the first collection. That then has every page that was touched.
+ */
+MUST_CHECK struct error *dirty_log_postpone(struct dirty_log *log);
 
 /* Adds to `pages` all that were written since the last collection, and perhaps a few more. */
 MUST_CHECK struct error *dirty_log_collect(struct dirty_log *log, struct bitmap *pages);

@@ -9,3 +9,11 @@
 
 #define KVM_CALL(fd, request, argument)                                                            \
     (ioctl(fd, request, argument) < 0 ? error_host(errno, #request) : NULL)
+
+/* Of Linux 6.11. */
+#ifndef KVM_PRE_FAULT_MEMORY
+struct kvm_pre_fault_memory {
+    uint64_t gpa, size, flags, padding[5];
+};
+#define KVM_PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct kvm_pre_fault_memory)
+#endif

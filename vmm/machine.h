@@ -15,6 +15,12 @@
 #define MACHINE_CMDLINE_MAX 1536
 #define MACHINE_CONSOLE_BYTES (256 * KIB)
 #define MACHINE_CONNECTIONS_MAX 1024
+#define MACHINE_WORKING_SET_BYTES (16 * MIB)
+
+struct machine_size {
+    uint32_t vcpus;
+    uint64_t memory_bytes;
+};
 
 /* Why a machine no longer runs. The numbers are part of the control protocol. */
 enum machine_stop {

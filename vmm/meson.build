@@ -39,6 +39,7 @@ vmm = declare_dependency(
     'snapshot_save.c',
     'vcpu.c',
     'vm.c',
+    'working_set.c',
     dependencies: vmm_needs))
 
 # libcap-ng looks up users in a function that we never call, which would link in all of NSS.

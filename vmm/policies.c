@@ -3,10 +3,10 @@
 
 #include <fcntl.h>
 #include <linux/if_tun.h>
-#include <linux/kvm.h>
-#include <sys/ioctl.h>
+
 #include <sys/mman.h>
 
+#include "vmm/kvm.h"
 #include "vmm/vcpu.h"
 
 #define PUNCH_HOLE (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)
@@ -20,13 +20,14 @@ static const struct seccomp_rule any_thread[] = {
 /* For the two threads that work on layers. */
 static const struct seccomp_rule files[] = {
     ALLOW(preadv2, "layers, and the kernel to boot"),
-    ALLOW(pwritev2, "a new layer's index and header"),
+    ALLOW(pwritev2, "a new layer's index and header; short writes to the disk"),
     ALLOW(lseek, "a file's size"),
     ALLOW(ftruncate, "finishing a layer, and emptying the disk's top"),
     ALLOW_IF(fallocate, "holes only: any other mode can take space beyond RLIMIT_FSIZE",
              ARGUMENT_IS(1, PUNCH_HOLE)),
     ALLOW_IF(fcntl, "keeping a descriptor that was lent", ARGUMENT_IS(1, F_DUPFD_CLOEXEC)),
     ALLOW_IF(madvise, "guest memory of zeros", ARGUMENT_IS(2, MADV_NOHUGEPAGE)),
+    ALLOW_IF(madvise, "the same, until the first save", ARGUMENT_IS(2, MADV_HUGEPAGE)),
     ALLOW(getrandom, "virtio-rng, and VMGenID"),
     {0},
 };
@@ -38,10 +39,12 @@ static const struct seccomp_rule control[] = {
     ALLOW(read, "the eventfd that tells of the guest's end"),
     ALLOW(newfstatat, "fstat, to tell layers apart; a path would lead into the empty root"),
     ALLOW(pwritev, "guest memory into a new layer"),
-    ALLOW(sysinfo, "qsort sizes its buffer by it"),
+    ALLOW(sysinfo, "qsort sizes its buffer by it; whether the host has swap"),
     ALLOW_IF(tgkill, "making a vCPU leave the guest", ARGUMENT_IS(2, VCPU_KICK_SIGNAL)),
     ALLOW(getpid, "pthread_kill, for that"),
     ALLOW(rt_sigprocmask, "pthread_kill, for that"),
+    ALLOW_IOCTL(KVM_SET_USER_MEMORY_REGION, "the first save after a boot turns on the dirty log"),
+    ALLOW(mincore, "and finds the pages that were touched until then"),
     ALLOW_IOCTL(KVM_GET_DIRTY_LOG, "the pages that the guest wrote"),
     ALLOW_IOCTL(KVM_CLEAR_DIRTY_LOG, "watching them again"),
     {0},
@@ -50,6 +53,8 @@ static const struct seccomp_rule control[] = {
 static const struct seccomp_rule io[] = {
     ALLOW(shutdown, "a vsock connection's half-close"),
     ALLOW_IF(sendto, "a vsock connection's greeting, and to no address", ARGUMENT_IS(4, 0)),
+    ALLOW_IF(fcntl, "a TAP device must not block",
+             ARGUMENT_IS(1, F_SETFL), ARGUMENT_IS(2, O_NONBLOCK)),
     ALLOW_IOCTL(TUNSETVNETHDRSZ, "the driver starts virtio-net"),
     ALLOW_IOCTL(TUNSETOFFLOAD, "the offloads that the driver has taken"),
     {0},
@@ -63,9 +68,10 @@ static const struct seccomp_rule vcpu[] = {
 static const struct seccomp_rule setup[] = {
     ALLOW(listen, "for the next daemon, on the socket that this one has bound"),
     ALLOW_IF(prlimit64, "lowering RLIMIT_FSIZE", ARGUMENT_IS(0, 0)),
-    ALLOW_IF(fcntl, "a TAP device must not block", ARGUMENT_IS(1, F_SETFL)),
+    ALLOW_IF(madvise, "copying the pages that a restored guest will write",
+             ARGUMENT_IS(2, MADV_POPULATE_WRITE)),
+    ALLOW_IOCTL(KVM_PRE_FAULT_MEMORY, "mapping those that it will touch"),
     ALLOW_IOCTL(KVM_CREATE_VM, "the machine"),
-    ALLOW_IOCTL(KVM_SET_USER_MEMORY_REGION, "its memory"),
     ALLOW_IOCTL(KVM_ENABLE_CAP, "its dirty log and interrupt controller"),
     ALLOW_IOCTL(KVM_CREATE_VCPU, "its processors"),
     ALLOW_IOCTL(KVM_GET_VCPU_MMAP_SIZE, "their shared pages"),

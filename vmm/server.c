@@ -5,11 +5,13 @@
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #include "base/log.h"
 #include "vmm/filters.h"
 #include "vmm/received_files.h"
 #include "vmm/snapshot.h"
+#include "vmm/working_set.h"
 
 struct server {
     struct confinement confinement;
@@ -23,8 +25,13 @@ struct server {
     struct received_files files;
 
     struct vm_config config;
-    bool is_built; /* or the one attempt at it has failed */
-    struct vm *vm; /* once booted or restored */
+    enum {
+        EMPTY,
+        PREPARED,
+        BUILT,
+        BROKEN
+    } stage;
+    struct vm *vm; /* from PREPARED on */
     struct head head;
     bool has_run;
 };
@@ -66,7 +73,7 @@ static void report_stop(struct server *server)
 {
     const char *detail;
     struct control_event event = {CONTROL_EVENT_STOPPED};
-    if (!server->vm || !(event.stop = vm_stop_reason(server->vm, &detail)))
+    if (server->stage != BUILT || !(event.stop = vm_stop_reason(server->vm, &detail)))
         return;
     log_error(vm_pause(server->vm));
     snprintf(event.detail, sizeof event.detail, "%s", detail);
@@ -88,27 +95,36 @@ static struct error *hello(struct server *server)
     return NULL;
 }
 
-static void configure(struct server *server, const struct control_request *request)
+static struct error *prepare(struct server *server, const struct control_request *request)
 {
-    const struct received_files *files = &server->files;
+    server->stage = BROKEN;
     server->config = (struct vm_config){
-        .kvm_fd = received_file(files, ROLE_KVM),
+        .kvm_fd = received_file(&server->files, ROLE_KVM),
+        .vcpus = request->prepare.vcpus,
+        .memory_bytes = request->prepare.memory_bytes,
+        .backends = {.dialled = report_dialling, .context = server},
         .console = write_console,
         .stopped = note_stop,
     };
-    server->config.backends = (struct board_backends){
-        .image = received_file(files, ROLE_IMAGE),
-        .disk_top = received_file(files, ROLE_DISK_TOP),
-        .tap = received_file(files, ROLE_TAP),
-        .drives = files->roles[ROLE_DRIVE].fds,
-        .drive_count = files->roles[ROLE_DRIVE].count,
-        .read_only_drives = request->read_only_drives,
-        .dialled = report_dialling,
-        .context = server,
-    };
+    TRY(vm_new(&server->config, &server->vm));
+    prctl(PR_SET_NAME, CONTROL_SPARE_NAME);
+    server->stage = PREPARED;
+    return NULL;
 }
 
-static struct error *boot(struct server *server, struct control_request *request, struct vm **vm)
+static void note_backends(struct server *server, const struct control_request *request)
+{
+    const struct received_files *files = &server->files;
+    struct board_backends *backends = &server->config.backends;
+    backends->image = received_file(files, ROLE_IMAGE);
+    backends->disk_top = received_file(files, ROLE_DISK_TOP);
+    backends->tap = received_file(files, ROLE_TAP);
+    backends->drives = files->roles[ROLE_DRIVE].fds;
+    backends->drive_count = files->roles[ROLE_DRIVE].count;
+    backends->read_only_drives = request->read_only_drives;
+}
+
+static struct error *boot(struct server *server, struct control_request *request)
 {
     const struct file_list *initrds = &server->files.roles[ROLE_INITRD];
     if (initrds->count > MACHINE_INITRDS_MAX)
@@ -118,12 +134,9 @@ static struct error *boot(struct server *server, struct control_request *request
     struct boot_files files = {received_file(&server->files, ROLE_KERNEL), initrds->fds,
                                initrds->count, request->boot.cmdline};
 
-    configure(server, request);
-    server->config.vcpus = request->boot.vcpus;
-    server->config.memory_bytes = request->boot.memory_bytes;
     server->config.backends.disk_bytes = request->boot.disk_bytes;
-    TRY(vm_new(&server->config, vm));
-    return vm_boot(*vm, &files, request->boot.cpu_model);
+    TRY(vm_attach(server->vm, &server->config.backends));
+    return vm_boot(server->vm, &files, request->boot.cpu_model);
 }
 
 static struct error *received_layers(const struct server *server,
@@ -138,14 +151,15 @@ static struct error *received_layers(const struct server *server,
     return NULL;
 }
 
-static struct error *restore(struct server *server, const struct control_request *request,
-                             struct vm **vm)
+static struct error *restore(struct server *server, const struct control_request *request)
 {
     struct snapshot_layers layers;
     TRY(received_layers(server, request, 1, &layers));
-    configure(server, request);
-    server->config.vcpus = request->layers.vcpus;
-    return snapshot_restore(&server->config, &layers, &server->head, vm);
+    TRY(snapshot_restore(server->vm, &server->config, &layers, request->layers.copy,
+                         &server->head));
+    working_set_load(server->vm, received_file(&server->files, ROLE_TOUCHED_PAGES),
+                     received_file(&server->files, ROLE_WRITTEN_PAGES));
+    return NULL;
 }
 
 /* Whoever listens is the peer that a later daemon learns the pid of. */
@@ -163,13 +177,14 @@ static struct error *keep_listener(struct server *server)
 /* There is no machine to resume until this thread has given up the means to build one. */
 static struct error *build(struct server *server, struct control_request *request)
 {
-    struct vm *vm = NULL;
-    server->is_built = true;
+    server->stage = BROKEN;
+    prctl(PR_SET_NAME, "cloche-vm");
     TRY(keep_listener(server));
     TRY(confine_file_size(request->file_bytes_max));
-    TRY(request->type == CONTROL_BOOT ? boot(server, request, &vm) : restore(server, request, &vm));
+    note_backends(server, request);
+    TRY(request->type == CONTROL_BOOT ? boot(server, request) : restore(server, request));
     TRY(confine_thread(&filter_control));
-    server->vm = vm;
+    server->stage = BUILT;
     return NULL;
 }
 
@@ -232,9 +247,12 @@ static struct error *handle(struct server *server, struct control_request *reque
 {
     if (request->type == CONTROL_HELLO)
         return hello(server);
-    if ((request->type == CONTROL_BOOT || request->type == CONTROL_RESTORE) && !server->is_built)
+    if (request->type == CONTROL_PREPARE && server->stage == EMPTY)
+        return prepare(server, request);
+    if ((request->type == CONTROL_BOOT || request->type == CONTROL_RESTORE) &&
+        server->stage == PREPARED)
         return build(server, request);
-    if (!server->vm)
+    if (server->stage != BUILT)
         return error_host(EPROTO, "serve request %u without a machine", request->type);
 
     TRY(vm_check_alive(server->vm));
@@ -251,6 +269,10 @@ static struct error *handle(struct server *server, struct control_request *reque
         return reset(server, request);
     case CONTROL_REBASE:
         return rebase(server, request);
+    case CONTROL_LIST_CHANGES:
+        TRY(vm_pause(server->vm));
+        return working_set_list_changes(server->vm,
+                                        received_file(&server->files, ROLE_WRITTEN_PAGES));
     case CONTROL_SET_RATES:
         return board_set_rates(vm_board(server->vm), request->rates.disk, request->rates.network);
     case CONTROL_CONNECT:
@@ -276,7 +298,7 @@ static struct error *serve_request(struct server *server)
     /* Before the reply, which promises that no way to write a finished layer remains. */
     received_files_clear(&server->files);
 
-    reply.paused = server->vm && vm_is_paused(server->vm);
+    reply.paused = server->stage == BUILT && vm_is_paused(server->vm);
     reply.head = server->head.id;
     if (error) {
         reply.error_kind = error->kind;
@@ -296,7 +318,7 @@ static void serve_answer(struct server *server)
     struct error *error = message_receive(server->events, &answer, sizeof answer, &fds, 0);
     if (error && error->errnum != EMFILE)
         server->has_events = false;
-    else if (answer.type == CONTROL_EVENT_ANSWER && server->vm)
+    else if (answer.type == CONTROL_EVENT_ANSWER && server->stage == BUILT)
         log_error_limited(
             join(server, (struct joining){.answer = &answer, .fd = fds.count ? fds.fds[0] : -1}));
 }
@@ -348,7 +370,7 @@ static struct error *serve(struct server *server)
         struct error *error = sources[REQUEST].revents ? serve_request(server) : NULL;
         if (error || sources[DAEMON].revents)
             drop_daemon(server, error);
-        if (error && !server->has_run)
+        if (error && (!server->has_run || server->listener < 0))
             return NULL;
         if (sources[DAEMON].revents &&
             (server->requests = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC)) < 0)

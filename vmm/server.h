@@ -5,6 +5,6 @@
 
 /*
  * Serves daemons, starting with the one on `requests`, until one goes away before the guest has
- * ever run. Adds the rest of the layers to those of `confinement`.
+ * ever run or leaves no socket for the next. Adds the rest of the layers to those of `confinement`.
  */
 MUST_CHECK struct error *server_run(int requests, struct confinement confinement);

@@ -28,10 +28,14 @@ struct snapshot_layers {
     size_t depth;
 };
 
-/* Makes the machine that a snapshot describes, paused. Fills in the sizes of `config`. */
-MUST_CHECK struct error *snapshot_restore(struct vm_config *config,
-                                          const struct snapshot_layers *layers, struct head *head,
-                                          struct vm **vm);
+/*
+ * Makes a new machine the one that a snapshot describes, paused. Fills in the disk's size. With
+ * `copy`, its memory is read in and not mapped; KVM then logs each page that the guest touches at
+ * all.
+ */
+MUST_CHECK struct error *snapshot_restore(struct vm *vm, struct vm_config *config,
+                                          const struct snapshot_layers *layers, bool copy,
+                                          struct head *head);
 
 /* The next three leave the machine running or paused, as it was. */
 

@@ -71,15 +71,17 @@ static struct error *work_on_disk(struct vm *vm, struct disk_work work)
     return loop_call(board_loop(vm_board(vm)), work_on_loop, &work);
 }
 
-struct error *snapshot_restore(struct vm_config *config, const struct snapshot_layers *layers,
-                               struct head *head, struct vm **vm)
+struct error *snapshot_restore(struct vm *vm, struct vm_config *config,
+                               const struct snapshot_layers *layers, bool copy, struct head *head)
 {
     TRY(open_head(layers, config, head));
-    TRY(vm_new(config, vm));
-    TRY(memory_chain_map(&head->memory, vm_memory(*vm), MEMORY_MAPPINGS_MAX));
-    TRY(work_on_disk(*vm, (struct disk_work){.load = true, .layers = layers, .id = &head->id}));
+    if (config->memory_bytes != guest_memory_size(vm_memory(vm)))
+        return state_damaged("its machine has another size of memory");
+    TRY(vm_attach(vm, &config->backends));
+    TRY(memory_chain_map(&head->memory, vm_memory(vm), copy ? 0 : MEMORY_MAPPINGS_MAX));
+    TRY(work_on_disk(vm, (struct disk_work){.load = true, .layers = layers, .id = &head->id}));
     struct state_reader state = state_of(head);
-    return vm_load_state(*vm, &state);
+    return vm_load_state(vm, &state);
 }
 
 /* Everything of a reset that follows the disk, and so cannot be undone. */

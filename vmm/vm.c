@@ -75,23 +75,14 @@ static struct error *add_memory(struct vm *vm, uint64_t size)
     return dirty_log_new(vm->parts.vm_fd, vm->parts.memory, &vm->dirty_log);
 }
 
-static bool is_possible(const struct vm_config *config)
-{
-    return config->vcpus >= 1 && config->vcpus <= MACHINE_VCPUS_MAX &&
-           config->memory_bytes >= MACHINE_MEMORY_MIN &&
-           config->memory_bytes <= MACHINE_MEMORY_MAX && config->memory_bytes % MIB == 0 &&
-           config->backends.disk_bytes <= MACHINE_DISK_MAX &&
-           config->backends.drive_count <= MACHINE_DRIVES_MAX;
-}
-
 struct error *vm_new(const struct vm_config *config, struct vm **vm)
 {
-    if (!is_possible(config))
+    if (config->vcpus < 1 || config->vcpus > MACHINE_VCPUS_MAX ||
+        config->memory_bytes < MACHINE_MEMORY_MIN || config->memory_bytes > MACHINE_MEMORY_MAX ||
+        config->memory_bytes % MIB != 0)
         return error_input("invalid_request",
-                           "no machine has %u vCPUs, %" PRIu64 " bytes of memory, %" PRIu64
-                           " of disk and %zu drives",
-                           config->vcpus, config->memory_bytes, config->backends.disk_bytes,
-                           config->backends.drive_count);
+                           "no machine has %u vCPUs and %" PRIu64 " bytes of memory", config->vcpus,
+                           config->memory_bytes);
     struct vm *new = *vm = malloc(sizeof *new);
     if (!new)
         return error_no_memory();
@@ -111,18 +102,28 @@ struct error *vm_new(const struct vm_config *config, struct vm **vm)
 
     /* Memory first: once KVM has devices on its buses, each slot waits milliseconds for readers. */
     TRY(add_memory(new, config->memory_bytes));
-    TRY(board_new(config->console, new->context, &new->board));
+    TRY(board_new(parts->vm_fd, config->console, new->context, &new->board));
     parts->serial = board_serial(new->board);
     TRY(arch_new(parts, &new->arch));
     for (unsigned i = 0; i < config->vcpus; i++) {
         TRY(vcpu_new(parts->kvm_fd, parts->vm_fd, i, &new->handlers, &new->vcpus[i]));
         parts->vcpu_fds[i] = vcpu_fd(new->vcpus[i]);
     }
-    return board_populate(new->board, parts->vm_fd, parts->memory, &config->backends);
+    return board_wire(new->board, parts->memory);
+}
+
+struct error *vm_attach(struct vm *vm, const struct board_backends *backends)
+{
+    if (backends->disk_bytes > MACHINE_DISK_MAX || backends->drive_count > MACHINE_DRIVES_MAX)
+        return error_input("invalid_request",
+                           "no machine has %" PRIu64 " bytes of disk and %zu drives",
+                           backends->disk_bytes, backends->drive_count);
+    return board_populate(vm->board, backends);
 }
 
 struct error *vm_boot(struct vm *vm, const struct boot_files *files, const char *cpu_model)
 {
+    TRY(dirty_log_postpone(vm->dirty_log));
     TRY(arch_boot(vm->arch, files, cpu_model, board_place_count(vm->board)));
     return board_new_generation(vm->board);
 }
@@ -182,4 +183,9 @@ struct guest_memory *vm_memory(const struct vm *vm)
 struct board *vm_board(const struct vm *vm)
 {
     return vm->board;
+}
+
+int vm_first_vcpu_fd(const struct vm *vm)
+{
+    return vm->parts.vcpu_fds[0];
 }

@@ -20,8 +20,12 @@ struct vm_config {
 
 struct vm;
 
-/* The machine starts paused and empty: boot it, or fill its memory and load its state. */
+/*
+ * The machine starts paused and empty, and of the backends it takes only the context. So it can be
+ * made ahead of need. Attach the rest, and then boot it, or fill its memory and load its state.
+ */
 MUST_CHECK struct error *vm_new(const struct vm_config *config, struct vm **vm);
+MUST_CHECK struct error *vm_attach(struct vm *vm, const struct board_backends *backends);
 MUST_CHECK struct error *vm_boot(struct vm *vm, const struct boot_files *files,
                                  const char *cpu_model);
 
@@ -47,3 +51,4 @@ MUST_CHECK struct error *vm_load_state(struct vm *vm, const struct state_reader 
 struct dirty_log *vm_dirty_log(const struct vm *vm);
 struct guest_memory *vm_memory(const struct vm *vm);
 struct board *vm_board(const struct vm *vm);
+int vm_first_vcpu_fd(const struct vm *vm);

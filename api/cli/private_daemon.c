@@ -33,8 +33,8 @@ static _Noreturn void become_daemon(const struct private_daemon *daemon, const c
     char *program = realpath("/proc/self/exe", NULL);
     if (program && getppid() == parent && dup2(null_fd, STDIN_FILENO) >= 0 &&
         dup2(null_fd, STDOUT_FILENO) >= 0)
-        execl(program, "cloche", "serve", "--quiet", "--temporary", "--socket", daemon->socket_path,
-              "--state-dir", daemon->directory, "--accel", accelerator, NULL);
+        execl(program, "cloche", "serve", "--quiet", "--temporary", "--spares=0", "--socket",
+              daemon->socket_path, "--state-dir", daemon->directory, "--accel", accelerator, NULL);
     _exit(EXIT_FAILURE);
 }
 

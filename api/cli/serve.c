@@ -22,6 +22,7 @@ static const struct flag serve_flags[] = {
     {"cpu", 0, FLAG_TEXT, "MODEL", "what guests see: host (default), or a baseline like x86-64-v3"},
     {"max-vms", 0, FLAG_NUMBER, "N", "refuse VMs beyond this many (default: 2048)"},
     {"max-memory-mib", 0, FLAG_MIB, "SIZE", "refuse VMs beyond this much guest memory in all"},
+    {"spares", 0, FLAG_NUMBER, "N", "keep up to this many VM processes ready (default: 32)"},
     {"client-timeout", 0, FLAG_NUMBER, "SECONDS", "hang up on a silent client (default: 300)"},
     {"on-exit", 0, FLAG_TEXT, "ACTION",
      "for the VMs at the end: suspend (default), keep or destroy"},
@@ -107,7 +108,8 @@ static struct error *serve_emulated(const char *state_dir, int listener,
     AUTO_FREE char *max_memory =
         text_format("--max-memory-mib=%llu", (unsigned long long)settings->max_memory_mib);
     AUTO_FREE char *timeout = text_format("--client-timeout=%u", settings->client_timeout_s);
-    if (!max_vms || !max_memory || !timeout)
+    AUTO_FREE char *spares = text_format("--spares=%u", settings->spares);
+    if (!max_vms || !max_memory || !timeout || !spares)
         return error_no_memory();
     const char *arguments[] = {"--quiet",
                                "--cpu",
@@ -115,6 +117,7 @@ static struct error *serve_emulated(const char *state_dir, int listener,
                                max_vms,
                                max_memory,
                                timeout,
+                               spares,
                                "--on-exit",
                                on_exit_names[settings->on_exit],
                                settings->require_confinement ? "--require-confinement" : NULL,
@@ -136,6 +139,9 @@ static struct error *serve(struct invocation *invocation)
     int64_t timeout_s = json_integer_at(flags, "client-timeout", DEFAULT_CLIENT_TIMEOUT_S);
     if (timeout_s < 1 || timeout_s > LIMIT_CLIENT_TIMEOUT_S)
         return error_input("usage", "--client-timeout is from 1 to %d", LIMIT_CLIENT_TIMEOUT_S);
+    int64_t spares = json_integer_at(flags, "spares", DEFAULT_SPARES);
+    if (spares > LIMIT_SPARES)
+        return error_input("usage", "--spares is from 0 to %d", LIMIT_SPARES);
     TRY(assets_find(&assets));
     TRY(choose_accelerator(json_text_at(flags, "accel"), &emulated));
     enum on_exit action = ON_EXIT_SUSPEND;
@@ -154,6 +160,7 @@ static struct error *serve(struct invocation *invocation)
         .max_vms = (uint64_t)json_integer_at(flags, "max-vms", DEFAULT_MAX_VMS),
         .max_memory_mib = (uint64_t)json_integer_at(flags, "max-memory-mib", 0),
         .client_timeout_s = (unsigned)timeout_s,
+        .spares = (unsigned)spares,
         .on_exit = action,
     };
     struct error *error = emulated ? serve_emulated(state_dir, listener, &settings)

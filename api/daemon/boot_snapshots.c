@@ -9,6 +9,7 @@
 #include "api/daemon/checkpoint.h"
 #include "api/daemon/fleet.h"
 #include "api/daemon/launch.h"
+#include "api/daemon/warm_up.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -97,12 +98,15 @@ static struct error *find_or_enlist(struct vm *vm, struct pioneer *pioneer)
 static struct error *leave_snapshot(struct vm *vm, const char *kind)
 {
     struct store *store = vm->fleet->store;
+    /* What a first command reads and sets up is then there already, and shared. */
+    TRY(warm_up(vm));
     TRY(checkpoint_make(vm, &(struct checkpoint){0}));
     TRY(stand_on(vm, vm->head.text));
     TRY(store_run(
         store,
         "REPLACE INTO boot_snapshots (kind, layer, image_digest, used_ms) VALUES (?1, ?2, ?3, ?4)",
         "sssi", kind, vm->head.text, vm->spec.image_digest, unix_now_ms()));
+    working_sets_learn(vm->fleet->working_sets, vm->head.text, &vm->spec);
     return boot_snapshots_prune(store);
 }
 

@@ -3,10 +3,11 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <linux/magic.h>
 #include <signal.h>
-#include <stdarg.h>
+
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -41,14 +42,19 @@ bool cgroup_has(const char *path, const char *file)
     return fd >= 0;
 }
 
-struct error *cgroup_set(const char *path, const char *file, const char *format, ...)
+static struct error *write_text(const char *path, const char *file, const char *text)
 {
     AUTO_CLOSE int fd = open_file(path, file, O_WRONLY);
-    va_list arguments;
-    va_start(arguments, format);
-    bool done = fd >= 0 && vdprintf(fd, format, arguments) >= 0;
-    va_end(arguments);
-    return done ? NULL : error_host(errno, "write %s/%s", path, file);
+    if (fd < 0 || write(fd, text, strlen(text)) < 0)
+        return error_host(errno, "write %s/%s", path, file);
+    return NULL;
+}
+
+struct error *cgroup_set(const char *path, const char *file, uint64_t value)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, value);
+    return write_text(path, file, text);
 }
 
 bool cgroup_saw_oom_kill(const char *path)
@@ -87,10 +93,10 @@ char *cgroup_of_process(pid_t pid)
 /* Passes on those of the controllers that the group has. */
 static struct error *enable_controllers(const char *path)
 {
-    static const char *const controllers[] = {"memory", "cpu", "pids"};
+    static const char *const controllers[] = {"+memory", "+cpu", "+pids"};
     for (size_t i = 0; i < ARRAY_SIZE(controllers); i++) {
         AUTO(error_free)
-        struct error *error = cgroup_set(path, "cgroup.subtree_control", "+%s", controllers[i]);
+        struct error *error = write_text(path, "cgroup.subtree_control", controllers[i]);
         if (error && error->errnum != ENOENT)
             return TAKE(error);
     }
@@ -115,7 +121,7 @@ static struct error *step_aside(const char *own)
         return error_host(EBUSY, "use the cgroup %s, which has other processes", own);
     AUTO_FREE char *leaf = NULL;
     TRY(make_group(own, DAEMON_NAME, &leaf));
-    return cgroup_set(leaf, "cgroup.procs", "0");
+    return write_text(leaf, "cgroup.procs", "0");
 }
 
 static struct error *make_parent_in(const char *path, char **parent)
@@ -141,7 +147,7 @@ static struct error *make_parent_in_own_group(char **parent)
 }
 
 /* Only an empty group can be removed. A live daemon's may be about to get its process. */
-static void sweep(const char *parent)
+void cgroup_sweep(const char *parent)
 {
     AUTO(closedir) DIR *listing = opendir(parent);
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
@@ -161,7 +167,7 @@ struct error *cgroup_open_parent(char **parent)
         return TAKE(error);
     if (error)
         TRY(make_parent_in(ROOT, parent));
-    sweep(*parent);
+
     return NULL;
 }
 

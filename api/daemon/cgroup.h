@@ -10,9 +10,12 @@
 
 /*
  * Makes the parent: in this process's own group if that is delegated to it, for which it moves to a
- * leaf, or else at the top. Removes the empty groups of dead daemons. The caller frees `*parent`.
+ * leaf, or else at the top. The caller frees `*parent`.
  */
 MUST_CHECK struct error *cgroup_open_parent(char **parent);
+
+/* Removes the empty groups of dead daemons, and of this one: not while it is starting a process. */
+void cgroup_sweep(const char *parent);
 
 /* A new group. `*fd` is its directory. */
 MUST_CHECK struct error *cgroup_create(const char *parent, char **path, int *fd);
@@ -23,7 +26,6 @@ char *cgroup_of_process(pid_t pid);
 /* Whether the group has a control file, such as "cpu.max". */
 bool cgroup_has(const char *path, const char *file);
 
-MUST_CHECK struct error *cgroup_set(const char *path, const char *file, const char *format, ...)
-    PRINTF_LIKE(3);
+MUST_CHECK struct error *cgroup_set(const char *path, const char *file, uint64_t value);
 
 bool cgroup_saw_oom_kill(const char *path);

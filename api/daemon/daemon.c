@@ -57,6 +57,8 @@ struct error *daemon_run(const char *state_dir, int listener, struct fleet_setti
     TRY(store_open(state_dir, &store));
     fleet_init(&fleet, store, settings);
     TRY(check_confinement(&fleet.jailer));
+    TRY(spares_start(&fleet.jailer, settings.spares, &fleet.spares));
+    TRY(working_sets_start(&fleet, settings.spares > 0, &fleet.working_sets));
     TRY(fleet_recover(&fleet));
     handover_resume(&fleet);
     TRY(thread_start(&greeter, handover_greet, &fleet));
@@ -68,7 +70,10 @@ struct error *daemon_run(const char *state_dir, int listener, struct fleet_setti
     server_stop(server);
     janitor_stop(janitor);
     pthread_join(greeter, NULL);
+    working_sets_stop(fleet.working_sets);
+    spares_stop(fleet.spares);
     fleet_leave(&fleet);
+    jailer_close(&fleet.jailer);
     log_error(layers_sync_all(store));
     store_free(store);
     return error;

@@ -3,7 +3,9 @@
 
 #include <stdatomic.h>
 
+#include "api/daemon/spares.h"
 #include "api/daemon/vm.h"
+#include "api/daemon/working_sets.h"
 
 /* What an orderly end of the daemon does with the VMs that are running or paused. */
 enum on_exit {
@@ -19,6 +21,7 @@ struct fleet_settings {
     uint64_t max_vms;
     uint64_t max_memory_mib; /* of all live VMs together, or 0 for no limit */
     unsigned client_timeout_s;
+    unsigned spares; /* with none, the daemon does no work ahead of need */
     enum on_exit on_exit;
 };
 
@@ -26,6 +29,8 @@ struct fleet {
     struct store *store;
     struct fleet_settings settings;
     struct jailer jailer;
+    struct spares *spares;
+    struct working_sets *working_sets;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;        /* a VM or a pioneer has left its list */

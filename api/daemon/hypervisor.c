@@ -113,11 +113,18 @@ static struct error *await_reply(int requests, int deadline_s, struct control_re
 
 static int deadline_of(enum control_type type)
 {
-    if (type == CONTROL_HELLO)
+    switch (type) {
+    case CONTROL_HELLO:
         return HELLO_DEADLINE_S;
-    return type == CONTROL_RESUME || type == CONTROL_CONNECT || type == CONTROL_SET_RATES
-               ? DEADLINE_S
-               : DISK_DEADLINE_S;
+    case CONTROL_PREPARE:
+    case CONTROL_RESUME:
+    case CONTROL_CONNECT:
+    case CONTROL_SET_RATES:
+    case CONTROL_LIST_CHANGES:
+        return DEADLINE_S;
+    default:
+        return DISK_DEADLINE_S;
+    }
 }
 
 /* Ends an exchange. `reply` and `fds` are for a caller that wants them. */
@@ -290,16 +297,22 @@ struct error *hypervisor_set_rates(struct hypervisor *hypervisor, struct rate di
     return finish(&exchange, CONTROL_SET_RATES, NULL, NULL);
 }
 
-static struct error *open_kvm(int *fd)
+struct error *hypervisor_prepare(struct hypervisor *hypervisor, struct machine_size size)
 {
-    *fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
-    return *fd < 0 ? error_host(errno, "open /dev/kvm") : NULL;
+    AUTO_CLOSE int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+    if (kvm < 0)
+        return error_host(errno, "open /dev/kvm");
+    struct exchange exchange;
+    begin(&exchange, hypervisor);
+    attach(&exchange, ROLE_KVM, kvm);
+    exchange.request.prepare.vcpus = size.vcpus;
+    exchange.request.prepare.memory_bytes = size.memory_bytes;
+    return finish(&exchange, CONTROL_PREPARE, NULL, NULL);
 }
 
-static void attach_backends(struct exchange *exchange, int kvm,
-                            const struct hypervisor_backends *backends)
+static void attach_backends(struct exchange *exchange, const struct hypervisor_backends *backends)
 {
-    attach(exchange, ROLE_KVM, kvm);
+
     exchange->request.file_bytes_max = backends->file_bytes_max;
     if (backends->listener >= 0)
         attach(exchange, ROLE_LISTENER, backends->listener);
@@ -320,19 +333,16 @@ struct error *hypervisor_boot(struct hypervisor *hypervisor,
     if (strlen(boot->cmdline) > MACHINE_CMDLINE_MAX)
         return error_input("invalid_request", "the kernel's command line is over %d bytes",
                            MACHINE_CMDLINE_MAX);
-    AUTO_CLOSE int kvm = -1;
-    TRY(open_kvm(&kvm));
 
     struct exchange exchange;
     begin(&exchange, hypervisor);
-    attach_backends(&exchange, kvm, backends);
+    attach_backends(&exchange, backends);
     attach(&exchange, ROLE_KERNEL, boot->kernel);
     for (size_t i = 0; i < boot->initrd_count; i++)
         attach(&exchange, ROLE_INITRD, boot->initrds[i]);
 
     struct control_request *request = &exchange.request;
-    request->boot.vcpus = boot->vcpus;
-    request->boot.memory_bytes = boot->memory_bytes;
+
     request->boot.disk_bytes = boot->disk_bytes;
     snprintf(request->boot.cpu_model, sizeof request->boot.cpu_model, "%s", boot->cpu_model);
     snprintf(request->boot.cmdline, sizeof request->boot.cmdline, "%s", boot->cmdline);
@@ -350,17 +360,28 @@ static void attach_layers(struct exchange *exchange, const struct open_chain *ch
 
 struct error *hypervisor_restore(struct hypervisor *hypervisor,
                                  const struct hypervisor_backends *backends,
-                                 const struct open_chain *chain, uint32_t vcpus)
+                                 const struct open_chain *chain,
+                                 const struct hypervisor_hints *hints)
 {
-    AUTO_CLOSE int kvm = -1;
-    TRY(open_kvm(&kvm));
 
     struct exchange exchange;
     begin(&exchange, hypervisor);
-    attach_backends(&exchange, kvm, backends);
+    attach_backends(&exchange, backends);
     attach_layers(&exchange, chain);
-    exchange.request.layers.vcpus = vcpus;
+    exchange.request.layers.copy = hints->copy;
+    if (hints->touched >= 0) {
+        attach(&exchange, ROLE_TOUCHED_PAGES, hints->touched);
+        attach(&exchange, ROLE_WRITTEN_PAGES, hints->written);
+    }
     return finish(&exchange, CONTROL_RESTORE, NULL, NULL);
+}
+
+struct error *hypervisor_list_changes(struct hypervisor *hypervisor, int fd)
+{
+    struct exchange exchange;
+    begin(&exchange, hypervisor);
+    attach(&exchange, ROLE_WRITTEN_PAGES, fd);
+    return finish(&exchange, CONTROL_LIST_CHANGES, NULL, NULL);
 }
 
 struct error *hypervisor_reset(struct hypervisor *hypervisor, const struct open_chain *chain,

@@ -46,12 +46,16 @@ DEFINE_AUTO(struct hypervisor *, hypervisor_release)
 
 const struct jail *hypervisor_jail(const struct hypervisor *hypervisor);
 
+/* Has a new process do all of a boot or a restore that depends on nothing else. */
+MUST_CHECK struct error *hypervisor_prepare(struct hypervisor *hypervisor,
+                                            struct machine_size size);
+
 /* What stands behind a machine's devices, at boot and again at each restore. */
 struct hypervisor_backends {
-    int image;               /* the raw root image, read-only */
-    int disk_top;            /* an empty file, read-write, for what the guest writes */
-    int tap;                 /* opened with IFF_TAP | IFF_NO_PI | IFF_VNET_HDR, or -1 */
-    int listener;            /* from hypervisor_bind, or -1 for a machine that will never run */
+    int image;    /* the raw root image, read-only */
+    int disk_top; /* an empty file, read-write, for what the guest writes */
+    int tap;      /* opened with IFF_TAP | IFF_NO_PI | IFF_VNET_HDR, or -1 */
+    int listener; /* from hypervisor_bind, or -1 for a process that is to end with this one */
     uint64_t file_bytes_max; /* that the process can make any file grow to */
     struct {
         int fd;
@@ -61,8 +65,6 @@ struct hypervisor_backends {
 };
 
 struct hypervisor_boot {
-    uint32_t vcpus;
-    uint64_t memory_bytes;
     uint64_t disk_bytes;   /* at least the image's size; the rest reads as zeros */
     const char *cpu_model; /* "host", or a baseline of the architecture such as "x86-64-v3" */
     const char *cmdline;   /* follows the machine's own console, reboot and panic settings */
@@ -83,9 +85,32 @@ struct open_chain {
     size_t depth;
 };
 
+/* Lists of pages to map ahead, from hypervisor_list_changes, or -1 for both. */
+struct hypervisor_hints {
+    int touched, written;
+    bool copy; /* read all of memory in, so that a page counts as changed once it is touched */
+};
+
+static inline void hypervisor_hints_close(struct hypervisor_hints *hints)
+{
+    fd_close(&hints->touched);
+    fd_close(&hints->written);
+}
+
+#define AUTO_HINTS __attribute__((cleanup(hypervisor_hints_close)))
+
+#define HYPERVISOR_NO_HINTS                                                                        \
+    {                                                                                              \
+        -1, -1                                                                                     \
+    }
+
 MUST_CHECK struct error *hypervisor_restore(struct hypervisor *hypervisor,
                                             const struct hypervisor_backends *backends,
-                                            const struct open_chain *chain, uint32_t vcpus);
+                                            const struct open_chain *chain,
+                                            const struct hypervisor_hints *hints);
+
+/* Pauses the machine, and writes a list of the pages that have changed since its head to `fd`. */
+MUST_CHECK struct error *hypervisor_list_changes(struct hypervisor *hypervisor, int fd);
 
 /* Idempotent. A machine that has stopped answers with the input error "vm_not_running". */
 MUST_CHECK struct error *hypervisor_pause(struct hypervisor *hypervisor);

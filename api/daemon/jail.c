@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
+
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -26,10 +26,15 @@ void jailer_open(struct jailer *jailer, const char *assets, bool required)
 {
     *jailer = (struct jailer){assets, required};
     jailer->no_cgroups = cgroup_open_parent(&jailer->cgroups);
+    if (jailer->cgroups)
+        cgroup_sweep(jailer->cgroups);
 }
 
 void jailer_close(struct jailer *jailer)
 {
+    /* The spares of a daemon that was killed may not have ended by the time of the first sweep. */
+    if (jailer->cgroups)
+        cgroup_sweep(jailer->cgroups);
     free(TAKE(jailer->cgroups));
     error_free(TAKE(jailer->no_cgroups));
 }
@@ -131,7 +136,7 @@ struct error *jail_limit(const struct jail *jail, const struct jail_limits *limi
     };
     for (int layer = CONFINE_CGROUP_CPU; layer <= CONFINE_CGROUP_PIDS; layer++) {
         if (confinement_has(&jail->confinement, layer))
-            TRY(cgroup_set(jail->cgroup, control_files[layer], "%" PRIu64, values[layer]));
+            TRY(cgroup_set(jail->cgroup, control_files[layer], values[layer]));
     }
     return NULL;
 }

@@ -40,9 +40,9 @@ static uint64_t layer_bytes_max(const struct spec *spec)
 static struct error *open_backends(struct vm *vm, struct hypervisor_backends *backends)
 {
     backends->file_bytes_max = layer_bytes_max(&vm->spec);
-    TRY(hypervisor_bind(vm->directory_fd, &backends->listener));
+
     TRY(images_open(vm->fleet->store, vm->spec.image_digest, &backends->image));
-    TRY(vm_create_top(vm, vm->head.text, &backends->disk_top));
+
     TRY(network_open_tap(json_object_get(vm->attachments, "network"), &backends->tap));
     for (size_t i = 0; i < MIN(json_array_size(vm->spec.drives), MACHINE_DRIVES_MAX); i++) {
         const json_t *drive = json_array_get(vm->spec.drives, i);
@@ -58,12 +58,24 @@ static struct error *open_backends(struct vm *vm, struct hypervisor_backends *ba
     return NULL;
 }
 
+static struct error *open_own_files(struct vm *vm, struct hypervisor_backends *backends)
+{
+    TRY(hypervisor_bind(vm->directory_fd, &backends->listener));
+    TRY(open_backends(vm, backends));
+    return vm_create_top(vm, vm->head.text, &backends->disk_top);
+}
+
+static struct error *take_process(struct vm *vm, struct hypervisor *hypervisor)
+{
+    TRY(vm_set_process(vm, hypervisor));
+    return limits_apply_to_process(vm->limits, &vm->spec, vm->hypervisor);
+}
+
 static struct error *spawn_process(struct vm *vm)
 {
     struct hypervisor *hypervisor = NULL;
-    TRY(hypervisor_spawn(&vm->fleet->jailer, &hypervisor));
-    TRY(vm_set_process(vm, hypervisor));
-    return limits_apply_to_process(vm->limits, &vm->spec, vm->hypervisor);
+    TRY(spares_take(vm->fleet->spares, spec_machine_size(&vm->spec), &hypervisor));
+    return take_process(vm, hypervisor);
 }
 
 static struct error *limit_machine(struct vm *vm)
@@ -105,8 +117,6 @@ static struct error *boot(struct vm *vm, const json_t *request,
     if (!cmdline)
         return error_no_memory();
     struct hypervisor_boot machine = {
-        .vcpus = (uint32_t)vm->spec.vcpus,
-        .memory_bytes = (uint64_t)vm->spec.memory_mib * MIB,
         .disk_bytes = (uint64_t)vm->spec.disk_mib * MIB,
         .cpu_model = settings->cpu_model,
         .cmdline = cmdline,
@@ -125,10 +135,26 @@ struct error *launch_restore(struct vm *vm)
     __attribute__((cleanup(close_backends))) struct hypervisor_backends backends = {-1, -1, -1, -1};
     AUTO_OPEN_CHAIN struct open_chain chain = {0};
     TRY(layers_open(vm->fleet->store, vm->head.text, &chain));
-    TRY(open_backends(vm, &backends));
+    TRY(open_own_files(vm, &backends));
     TRY(spawn_process(vm));
-    TRY(hypervisor_restore(vm->hypervisor, &backends, &chain, (uint32_t)vm->spec.vcpus));
+    AUTO_HINTS struct hypervisor_hints hints =
+        working_sets_use(vm->fleet->working_sets, vm->head.text, &vm->spec);
+    TRY(hypervisor_restore(vm->hypervisor, &backends, &chain, &hints));
     return limit_machine(vm);
+}
+
+struct error *launch_understudy(struct vm *vm)
+{
+    __attribute__((cleanup(close_backends))) struct hypervisor_backends backends = {-1, -1, -1, -1};
+    AUTO_OPEN_CHAIN struct open_chain chain = {0};
+    struct hypervisor *hypervisor = NULL;
+    TRY(layers_open(vm->fleet->store, vm->head.text, &chain));
+    TRY(open_backends(vm, &backends));
+    TRY(store_create_nameless(vm->fleet->store->vms_fd, &backends.disk_top));
+    TRY(spares_make(&vm->fleet->jailer, spec_machine_size(&vm->spec), &hypervisor));
+    TRY(take_process(vm, hypervisor));
+    return hypervisor_restore(vm->hypervisor, &backends, &chain,
+                              &(struct hypervisor_hints){-1, -1, .copy = true});
 }
 
 /* `*grow_to` is what the root file system is to grow to, or 0. */
@@ -136,7 +162,7 @@ static struct error *load_kernel(struct vm *vm, const json_t *request, uint64_t 
 {
     __attribute__((cleanup(close_backends))) struct hypervisor_backends backends = {-1, -1, -1, -1};
     uint64_t image_bytes, disk_bytes = (uint64_t)vm->spec.disk_mib * MIB;
-    TRY(open_backends(vm, &backends));
+    TRY(open_own_files(vm, &backends));
     TRY(file_size(backends.image, &image_bytes));
     *grow_to = disk_bytes > align_up(image_bytes, MIB) ? disk_bytes : 0;
     return boot(vm, request, &backends);

@@ -10,6 +10,9 @@ MUST_CHECK struct error *launch_boot(struct vm *vm, const json_t *request);
 /* Restores its head, and leaves the machine paused. */
 MUST_CHECK struct error *launch_restore(struct vm *vm);
 
+/* The same for a rehearsal: with its memory copied, and nothing in the state directory. */
+MUST_CHECK struct error *launch_understudy(struct vm *vm);
+
 /* Takes an error, and if it is the guest's makes of it one that shows the console's last lines. */
 MUST_CHECK struct error *launch_explain(struct vm *vm, struct error *cause);
 

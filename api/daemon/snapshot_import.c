@@ -184,7 +184,7 @@ static struct error *make_read_only(int *fd)
 /* The image stands in for any drives, which need not be here until a VM is made. */
 /* Only a hypervisor can tell whether the state is sound and suits this host's CPU. No guest runs.
  */
-static struct error *rehearse(struct arrival *arrival)
+static struct error *try_restoring(struct arrival *arrival)
 {
     struct open_chain *chain = &arrival->chain;
     TRY(make_read_only(&arrival->image));
@@ -199,9 +199,10 @@ static struct error *rehearse(struct arrival *arrival)
         backends.drives[backends.drive_count].read_only = true;
     }
     AUTO(hypervisor_release) struct hypervisor *hypervisor = NULL;
-    TRY(hypervisor_spawn(&arrival->fleet->jailer, &hypervisor));
+    TRY(spares_make(&arrival->fleet->jailer, spec_machine_size(&arrival->spec), &hypervisor));
     TRY(limits_apply_to_process(NULL, &arrival->spec, hypervisor));
-    return hypervisor_restore(hypervisor, &backends, chain, (uint32_t)arrival->spec.vcpus);
+    return hypervisor_restore(hypervisor, &backends, chain,
+                              &(struct hypervisor_hints)HYPERVISOR_NO_HINTS);
 }
 
 static struct error *give_names(struct arrival *arrival, const char *layer)
@@ -271,6 +272,6 @@ struct error *snapshot_import(struct fleet *fleet, parcel_input *input, void *co
     TRY(parcel_reader_new(input, context, &arrival.manifest, &reader));
     TRY(check_manifest(&arrival));
     TRY(receive(&arrival, reader));
-    TRY(rehearse(&arrival));
+    TRY(try_restoring(&arrival));
     return settle(&arrival, snapshot);
 }

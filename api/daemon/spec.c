@@ -32,6 +32,11 @@ uint64_t spec_bytes(const struct spec *spec, enum layer_content content)
     return (uint64_t)(content == LAYER_MEMORY ? spec->memory_mib : spec->disk_mib) * MIB;
 }
 
+struct machine_size spec_machine_size(const struct spec *spec)
+{
+    return (struct machine_size){(uint32_t)spec->vcpus, spec_bytes(spec, LAYER_MEMORY)};
+}
+
 /* `*version` changes when the drive's content does. */
 static struct error *open_drive(const char *path, bool read_only, int *fd, json_t **version)
 {

@@ -3,6 +3,7 @@
 
 #include "api/json.h"
 #include "base/layer.h"
+#include "vmm/machine.h"
 
 /* A view of `record`, which is how it is stored. Never changed. */
 struct spec {
@@ -21,6 +22,8 @@ void spec_release(struct spec *spec);
 
 /* The size of its memory or of its disk. */
 uint64_t spec_bytes(const struct spec *spec, enum layer_content content);
+
+struct machine_size spec_machine_size(const struct spec *spec);
 
 /* The record for a request to create a VM from an image. */
 MUST_CHECK struct error *spec_from_image(const json_t *request, const json_t *image,

@@ -16,6 +16,14 @@
 /* Zeros and cached data are copied within a turn of the loop, which other devices share. */
 #define BYTES_IN_FLIGHT_MAX (64 * MIB)
 
+/*
+ * The ring hands each buffered write to a worker, which takes longer than a short write itself. So
+ * the loop makes those, unless one has lately had to wait for the host's disk.
+ */
+#define SHORT_WRITE_BYTES (32 * KIB)
+#define SLOW_WRITE_US 20000
+#define CAUTION_US 1000000
+
 #define PUNCH_STEP_BYTES (8 * MIB)
 
 struct request {
@@ -42,6 +50,7 @@ struct block {
     STAILQ_HEAD(, request) punches;
     struct loop_task punching;
     struct throttle throttle;
+    uint64_t cautious_until_us;
 };
 
 static struct block *block_of(struct virtio_device *device)
@@ -81,6 +90,30 @@ static struct disk_place place_of_rest(const struct request *request)
                : overlay_place_to_write(block->overlay, position, length);
 }
 
+static void record_transfer(struct request *request, uint64_t bytes)
+{
+    uint64_t length = align_down(bytes, SECTOR_BYTES);
+    if (request->type == VIRTIO_BLK_T_OUT && request->block->overlay)
+        overlay_record(request->block->overlay, request->position + request->done, length, false);
+    request->done += length;
+}
+
+/* After a failure the ring tries again, and reports it. */
+static bool write_at_once(struct request *request, struct disk_place place, size_t part_count)
+{
+    struct block *block = request->block;
+    uint64_t start_us = monotonic_us();
+    if (!block->overlay || place.length > SHORT_WRITE_BYTES || start_us < block->cautious_until_us)
+        return false;
+    ssize_t written = pwritev2(overlay_top_fd(block->overlay), request->step_parts, (int)part_count,
+                               (off_t)place.offset, 0);
+    if (monotonic_us() - start_us > SLOW_WRITE_US)
+        block->cautious_until_us = monotonic_us() + CAUTION_US;
+    if (written >= SECTOR_BYTES)
+        record_transfer(request, (uint64_t)written);
+    return written >= SECTOR_BYTES;
+}
+
 /* A read that spans layers, like any short transfer, takes several steps. */
 static void continue_transfer(struct request *request)
 {
@@ -91,6 +124,8 @@ static void continue_transfer(struct request *request)
             size_t count = buffers_slice(&request->chain.readable,
                                          sizeof(struct virtio_blk_outhdr) + request->done,
                                          place.length, request->step_parts);
+            if (write_at_once(request, place, count))
+                continue;
             loop_write(loop, &request->operation, place.slot, request->step_parts, count,
                        place.offset);
             return;
@@ -122,10 +157,7 @@ static void transferred(struct request *request, int result)
         fail(request, result < 0 ? -result : EIO);
         return;
     }
-    uint64_t length = align_down((uint64_t)result, SECTOR_BYTES);
-    if (request->type == VIRTIO_BLK_T_OUT && request->block->overlay)
-        overlay_record(request->block->overlay, request->position + request->done, length, false);
-    request->done += length;
+    record_transfer(request, (uint64_t)result);
     continue_transfer(request);
 }
 

@@ -63,8 +63,9 @@ struct virtio_mmio {
     pthread_mutex_t lock;
     struct registers registers;
 
-    /* Shared, and free of the lock: the guest reads and clears the first at every interrupt. */
-    _Atomic uint32_t interrupt_status;
+    /* Shared, and free of the lock. The page is what the guest reads, and the interrupt status's
+     * home. */
+    _Atomic uint32_t *page;
     atomic_bool failed;
 
     /* The loop's. */
@@ -73,9 +74,14 @@ struct virtio_mmio {
     bool active, paused;
 };
 
+static _Atomic uint32_t *word(const struct virtio_mmio *mmio, uint64_t offset)
+{
+    return &mmio->page[offset / sizeof(uint32_t)];
+}
+
 static void interrupt(struct virtio_mmio *mmio, uint32_t cause)
 {
-    atomic_fetch_or(&mmio->interrupt_status, cause);
+    atomic_fetch_or(word(mmio, VIRTIO_MMIO_INTERRUPT_STATUS), cause);
     eventfd_write(mmio->interrupt_fd, 1);
 }
 
@@ -84,6 +90,7 @@ static void fail(struct virtio_mmio *mmio, struct error *error)
 {
     log_error_limited(error_wrap(error, "virtio-%s stopped", mmio->device->operations->name));
     atomic_store(&mmio->failed, true);
+    atomic_fetch_or(word(mmio, VIRTIO_MMIO_STATUS), VIRTIO_CONFIG_S_NEEDS_RESET);
     interrupt(mmio, VIRTIO_MMIO_INT_CONFIG);
 }
 
@@ -132,6 +139,49 @@ static bool features_are_acceptable(const struct virtio_mmio *mmio)
     return (features & VIRTIO_FEATURE(VIRTIO_F_VERSION_1)) && !(features & ~offered_features(mmio));
 }
 
+static uint32_t half(uint64_t value, uint32_t select)
+{
+    return select < 2 ? (uint32_t)(value >> 32 * select) : 0;
+}
+
+static struct virtqueue_state *selected_queue(struct virtio_mmio *mmio)
+{
+    uint32_t select = mmio->registers.queue_select;
+    return select < mmio->device->operations->queue_count ? &mmio->registers.queues[select] : NULL;
+}
+
+static uint32_t full_status(struct virtio_mmio *mmio)
+{
+    return mmio->registers.status | (atomic_load(&mmio->failed) ? VIRTIO_CONFIG_S_NEEDS_RESET : 0);
+}
+
+static void show_constants(struct virtio_mmio *mmio)
+{
+    const struct virtio_device *device = mmio->device;
+    memset((void *)mmio->page, 0, VIRTIO_MMIO_PAGE_BYTES);
+    *word(mmio, VIRTIO_MMIO_MAGIC_VALUE) = MAGIC;
+    *word(mmio, VIRTIO_MMIO_VERSION) = TRANSPORT_VERSION;
+    *word(mmio, VIRTIO_MMIO_VENDOR_ID) = VENDOR;
+    *word(mmio, VIRTIO_MMIO_DEVICE_ID) = device->operations->id;
+    /* There is no shared memory region. */
+    *word(mmio, VIRTIO_MMIO_SHM_LEN_LOW) = *word(mmio, VIRTIO_MMIO_SHM_LEN_HIGH) = UINT32_MAX;
+    if (device->config)
+        memcpy((char *)mmio->page + VIRTIO_MMIO_CONFIG, device->config, device->config_size);
+}
+
+/* After every change to the registers. */
+static void show_registers(struct virtio_mmio *mmio)
+{
+    const struct virtqueue_state *queue = selected_queue(mmio);
+    *word(mmio, VIRTIO_MMIO_DEVICE_FEATURES) =
+        half(offered_features(mmio), mmio->registers.device_features_select);
+    *word(mmio, VIRTIO_MMIO_QUEUE_NUM_MAX) = queue ? VIRTQUEUE_SIZE_MAX : 0;
+    *word(mmio, VIRTIO_MMIO_QUEUE_READY) = queue ? queue->ready : 0;
+    /* Twice, lest the first overwrite a failure that the loop's thread shows meanwhile. */
+    *word(mmio, VIRTIO_MMIO_STATUS) = full_status(mmio);
+    *word(mmio, VIRTIO_MMIO_STATUS) |= full_status(mmio);
+}
+
 static struct error *activate(struct virtio_mmio *mmio)
 {
     struct virtio_device *device = mmio->device;
@@ -173,12 +223,12 @@ static struct error *reset(void *context)
     device->features = 0;
     memset(device->queues, 0, sizeof device->queues);
     mmio->registers = (struct registers){.device_id = device->operations->id};
-    atomic_store(&mmio->interrupt_status, 0);
+    atomic_store(word(mmio, VIRTIO_MMIO_INTERRUPT_STATUS), 0);
     atomic_store(&mmio->failed, false);
     return NULL;
 }
 
-struct error *virtio_mmio_new(struct virtio_device *device, struct guest_memory *memory,
+struct error *virtio_mmio_new(struct virtio_device *device, struct guest_memory *memory, void *page,
                               int interrupt_fd, int notify_fd, struct virtio_mmio **mmio)
 {
     AUTO(virtio_mmio_free) struct virtio_mmio *new = malloc(sizeof *new);
@@ -189,6 +239,7 @@ struct error *virtio_mmio_new(struct virtio_device *device, struct guest_memory 
     *new = (struct virtio_mmio){
         .device = device,
         .memory = memory,
+        .page = page,
         .interrupt_fd = interrupt_fd,
         .notify_slot = -1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -197,6 +248,8 @@ struct error *virtio_mmio_new(struct virtio_device *device, struct guest_memory 
         .service.run = serve,
         .paused = true,
     };
+    show_constants(new);
+    show_registers(new);
     device->service = &new->service;
     TRY(loop_add_file(device->loop, notify_fd, &new->notify_slot));
     loop_watch(device->loop, &new->notification, new->notify_slot);
@@ -218,11 +271,6 @@ void virtio_mmio_free(struct virtio_mmio *mmio)
     free(mmio);
 }
 
-static uint32_t half(uint64_t value, uint32_t select)
-{
-    return select < 2 ? (uint32_t)(value >> 32 * select) : 0;
-}
-
 static void set_half(uint64_t *target, uint32_t select, uint32_t value)
 {
     if (select < 2)
@@ -230,70 +278,11 @@ static void set_half(uint64_t *target, uint32_t select, uint32_t value)
                                                                            << 32 * select;
 }
 
-static struct virtqueue_state *selected_queue(struct virtio_mmio *mmio)
-{
-    uint32_t select = mmio->registers.queue_select;
-    return select < mmio->device->operations->queue_count ? &mmio->registers.queues[select] : NULL;
-}
-
-static uint32_t full_status(struct virtio_mmio *mmio)
-{
-    return mmio->registers.status | (atomic_load(&mmio->failed) ? VIRTIO_CONFIG_S_NEEDS_RESET : 0);
-}
-
-static uint32_t read_locked_register(struct virtio_mmio *mmio, uint64_t offset)
-{
-    const struct virtqueue_state *queue = selected_queue(mmio);
-    switch (offset) {
-    case VIRTIO_MMIO_DEVICE_ID:
-        return mmio->registers.device_id;
-    case VIRTIO_MMIO_DEVICE_FEATURES:
-        return half(offered_features(mmio), mmio->registers.device_features_select);
-    case VIRTIO_MMIO_QUEUE_NUM_MAX:
-        return queue ? VIRTQUEUE_SIZE_MAX : 0;
-    case VIRTIO_MMIO_QUEUE_READY:
-        return queue ? queue->ready : 0;
-    case VIRTIO_MMIO_STATUS:
-        return full_status(mmio);
-    case VIRTIO_MMIO_SHM_LEN_LOW:
-    case VIRTIO_MMIO_SHM_LEN_HIGH:
-        return UINT32_MAX; /* there is no such region */
-    default:
-        return 0;
-    }
-}
-
-static uint32_t read_register(struct virtio_mmio *mmio, uint64_t offset)
-{
-    switch (offset) {
-    case VIRTIO_MMIO_MAGIC_VALUE:
-        return MAGIC;
-    case VIRTIO_MMIO_VERSION:
-        return TRANSPORT_VERSION;
-    case VIRTIO_MMIO_VENDOR_ID:
-        return VENDOR;
-    case VIRTIO_MMIO_INTERRUPT_STATUS:
-        return atomic_load(&mmio->interrupt_status);
-    default:
-        break;
-    }
-
-    pthread_mutex_lock(&mmio->lock);
-    uint32_t value = read_locked_register(mmio, offset);
-    pthread_mutex_unlock(&mmio->lock);
-    return value;
-}
-
 void virtio_mmio_read(struct virtio_mmio *mmio, uint64_t offset, void *data, size_t size)
 {
     memset(data, 0, size);
-    if (offset < VIRTIO_MMIO_CONFIG && size == sizeof(uint32_t)) {
-        uint32_t value = read_register(mmio, offset);
-        memcpy(data, &value, sizeof value);
-    } else if (offset >= VIRTIO_MMIO_CONFIG && mmio->device->config &&
-               range_fits(offset - VIRTIO_MMIO_CONFIG, size, mmio->device->config_size)) {
-        memcpy(data, (const char *)mmio->device->config + (offset - VIRTIO_MMIO_CONFIG), size);
-    }
+    if (range_fits(offset, size, VIRTIO_MMIO_PAGE_BYTES))
+        memcpy(data, (const char *)mmio->page + offset, size);
 }
 
 /* A driver only ever adds bits, or writes zero to reset (section 2.1.1). */
@@ -372,11 +361,12 @@ void virtio_mmio_write(struct virtio_mmio *mmio, uint64_t offset, const void *da
         return;
     memcpy(&value, data, sizeof value);
     if (offset == VIRTIO_MMIO_INTERRUPT_ACK) {
-        atomic_fetch_and(&mmio->interrupt_status, ~value);
+        atomic_fetch_and(word(mmio, VIRTIO_MMIO_INTERRUPT_STATUS), ~value);
         return;
     }
     pthread_mutex_lock(&mmio->lock);
     write_locked_register(mmio, offset, value);
+    show_registers(mmio);
     pthread_mutex_unlock(&mmio->lock);
 }
 
@@ -399,7 +389,7 @@ struct error *virtio_mmio_save(struct virtio_mmio *mmio, struct state_writer *wr
     struct virtio_device *device = mmio->device;
     struct registers saved = mmio->registers;
     saved.status = full_status(mmio);
-    saved.interrupt_status = atomic_load(&mmio->interrupt_status);
+    saved.interrupt_status = atomic_load(word(mmio, VIRTIO_MMIO_INTERRUPT_STATUS));
     TRY(state_save(writer, &register_table, instance, &saved));
 
     for (unsigned i = 0; i < device->operations->queue_count; i++) {
@@ -407,6 +397,15 @@ struct error *virtio_mmio_save(struct virtio_mmio *mmio, struct state_writer *wr
         TRY(state_save(writer, &queue_table, QUEUE_INSTANCE(instance, i), &saved.queues[i]));
     }
     return device->operations->save ? device->operations->save(device, writer) : NULL;
+}
+
+static bool has_news(const struct virtio_device *device)
+{
+    for (unsigned i = 0; i < device->operations->queue_count; i++) {
+        if (virtqueue_may_have_news(&device->queues[i]))
+            return true;
+    }
+    return false;
 }
 
 struct error *virtio_mmio_load(struct virtio_mmio *mmio, const struct state_reader *reader,
@@ -427,6 +426,7 @@ struct error *virtio_mmio_load(struct virtio_mmio *mmio, const struct state_read
     mmio->registers = saved;
     mmio->registers.status &= ~VIRTIO_CONFIG_S_NEEDS_RESET;
     atomic_store(&mmio->failed, saved.status & VIRTIO_CONFIG_S_NEEDS_RESET);
+    show_registers(mmio);
 
     if ((saved.status & VIRTIO_CONFIG_S_DRIVER_OK) && !atomic_load(&mmio->failed)) {
         AUTO(error_free) struct error *error = activate(mmio);
@@ -435,7 +435,9 @@ struct error *virtio_mmio_load(struct virtio_mmio *mmio, const struct state_read
         TRY(TAKE(error));
     }
     /* The interrupt may have been on its way to the controller when that was saved. */
-    if (saved.interrupt_status)
+    *word(mmio, VIRTIO_MMIO_INTERRUPT_STATUS) = saved.interrupt_status;
+    if (saved.interrupt_status > VIRTIO_MMIO_INT_VRING ||
+        (saved.interrupt_status && has_news(device)))
         interrupt(mmio, saved.interrupt_status);
     return NULL;
 }

@@ -3,15 +3,21 @@
 
 #include "devices/virtio/device.h"
 
+#define VIRTIO_MMIO_PAGE_BYTES 512
+
 struct virtio_mmio;
 
 /*
  * Takes over `device`, also on failure. The transport starts paused. It writes to the eventfd
  * `interrupt_fd`, and watches the eventfd `notify_fd` for writes to QueueNotify; both stay the
  * caller's.
+ *
+ * It keeps all that a guest can read in `page`, so the guest may be given that as read-only memory.
+ * A write of VIRTIO_MMIO_INT_VRING to InterruptACK may be dropped: the bit then stays set, which
+ * does no harm with an edge-triggered interrupt.
  */
 MUST_CHECK struct error *virtio_mmio_new(struct virtio_device *device, struct guest_memory *memory,
-                                         int interrupt_fd, int notify_fd,
+                                         void *page, int interrupt_fd, int notify_fd,
                                          struct virtio_mmio **mmio);
 void virtio_mmio_free(struct virtio_mmio *mmio);
 DEFINE_AUTO(struct virtio_mmio *, virtio_mmio_free)

@@ -204,3 +204,10 @@ bool virtqueue_publish(struct virtqueue *queue)
     uint16_t used_event = LOAD(&queue->available->ring[queue->size], __ATOMIC_RELAXED);
     return vring_need_event(used_event, queue->next_used, before);
 }
+
+bool virtqueue_may_have_news(const struct virtqueue *queue)
+{
+    return queue->size > 0 &&
+           (!queue->event_index ||
+            LOAD(&queue->available->ring[queue->size], __ATOMIC_RELAXED) != queue->published_used);
+}

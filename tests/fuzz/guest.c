@@ -393,7 +393,8 @@ void guest_access_register(struct span *input)
 static void plug(void)
 {
     device = target->create();
-    CHECK_OK(virtio_mmio_new(device, memory, interrupt_fd, notify_fd, &mmio));
+    static uint32_t page[VIRTIO_MMIO_PAGE_BYTES / sizeof(uint32_t)];
+    CHECK_OK(virtio_mmio_new(device, memory, page, interrupt_fd, notify_fd, &mmio));
 }
 
 static void save_and_load(struct span *input, bool damage)

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.vm.cloche import PATIENCE_S
+from tests.vm.cloche import PATIENCE_S, name_of
 from tests.vm.guests import with_probe
 
 PAGES = 48
@@ -54,7 +54,7 @@ def orphans():
     for children in Path("/proc/self/task").glob("*/children"):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             for pid in map(int, children.read_text().split()):
-                is_vm = Path(f"/proc/{pid}/comm").read_text() == "cloche-vm\n"
+                is_vm = name_of(pid) in ("cloche-vm", "cloche-spare")
                 if is_vm and os.waitpid(pid, os.WNOHANG)[0] == 0:
                     living.append(pid)
     return living

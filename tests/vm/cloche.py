@@ -36,6 +36,11 @@ def process_exists(pid):
     return Path(f"/proc/{pid}").exists()
 
 
+def name_of(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/comm").read_text().strip()
+
+
 def read_until(stream, end):
     """Reads a socket up to and with `end`, and not a byte further."""
     data = b""
@@ -90,10 +95,12 @@ class Answer:
 class Daemon:
     """`cloche serve` on real KVM. Every answer is checked against api/openapi.yaml."""
 
-    def __init__(self, directory, *arguments, on_exit="destroy", program=CLOCHE):
+    def __init__(self, directory, *arguments, on_exit="destroy", program=CLOCHE, spares=False):
+        """With `spares` it works ahead, as by default. Without, all that it does can be counted."""
         self.socket = directory / "cloche.sock"
         self.state = directory / "state"
-        self.arguments = arguments
+        self.arguments = arguments if spares else ("--spares=0", *arguments)
+        self.has_spares = spares
         self.program = program
         self.on_exit = on_exit  # None for the default
         self.process = None
@@ -161,7 +168,22 @@ class Daemon:
         roots = [self.state / name for name in directories or ("vms", "layers")]
         return sorted(path for root in roots for path in root.rglob("*"))
 
-    def children(self):
+    def await_spares(self):
+        """Returns how many are ready, once nothing is left to do ahead."""
+
+        def settled():
+            spares = self.request("GET", "/v1/info").json["spares"]
+            return not spares["pending"] and spares
+
+        return wait_for(settled, "the spares")["ready"]
+
+    def children(self, name="cloche-vm"):
+        if not self.has_spares:
+            return self._children()
+        self.await_spares()
+        return [pid for pid in self._children() if name_of(pid) == name]
+
+    def _children(self):
         tasks = Path(f"/proc/{self.process.pid}/task").glob("*/children")
         pids = []
         for task in tasks:

@@ -9,7 +9,7 @@ from tests.vm.cloche import Daemon  # noqa: E402
 
 @pytest.fixture(scope="session")
 def _shared_daemon(tmp_path_factory):
-    daemon = Daemon(tmp_path_factory.mktemp("daemon")).start()
+    daemon = Daemon(tmp_path_factory.mktemp("daemon"), spares=True).start()
     yield daemon
     daemon.stop()
 

@@ -39,7 +39,7 @@ assert os.umask(0) == 0o022 and subprocess.run(["df", "/"]).returncode == 0
 
 @pytest.fixture(scope="module")
 def vm(tmp_path_factory):
-    daemon = Daemon(tmp_path_factory.mktemp("workshop")).start()
+    daemon = Daemon(tmp_path_factory.mktemp("workshop"), spares=True).start()
     try:
         imported = daemon.cli("image", "import", BUILD / "share/test/workshop.tar")
         assert imported.stdout == b"workshop\n", imported.stderr

@@ -60,6 +60,13 @@ static struct error *add_limits(const struct fleet_settings *settings, json_t *o
     return NULL;
 }
 
+static json_t *describe_spares(struct fleet *fleet)
+{
+    struct spare_counts counts = spares_count(fleet->spares);
+    return json_pack("{s:i, s:i}", "ready", counts.ready, "pending",
+                     counts.missing + working_sets_pending(fleet->working_sets));
+}
+
 static struct error *show_info(struct request *request)
 {
     const struct fleet_settings *settings = &request->fleet->settings;
@@ -69,10 +76,11 @@ static struct error *show_info(struct request *request)
     AUTO_JSON json_t *limits = json_object();
     TRY(add_limits(settings, limits));
     return respond_json(
-        request, json_pack("{s:s, s:s, s:s, s:s, s:O}", "version", CLOCHE_VERSION, "arch",
+        request, json_pack("{s:s, s:s, s:s, s:s, s:O, s:o}", "version", CLOCHE_VERSION, "arch",
                            host.machine, "accelerator",
                            accelerator && text_equal(accelerator, "emulated") ? "emulated" : "kvm",
-                           "cpu", settings->cpu_model, "limits", limits));
+                           "cpu", settings->cpu_model, "limits", limits, "spares",
+                           describe_spares(request->fleet)));
 }
 
 const struct endpoint endpoint_info = {show_info};

@@ -188,16 +188,18 @@ TEST(a_failing_host_file_is_an_io_error_for_the_guest)
 
 TEST(a_pause_completes_every_request_in_flight)
 {
+    /* Long enough to go through the ring. */
     enum {
-        COUNT = 48
+        COUNT = 8,
+        BYTES = DISK_BYTES / COUNT
     };
     AUTO(disk_free) struct disk *disk = overlay_disk();
     unit_pattern(disk->expected, DISK_BYTES, 5);
     memcpy(disk->data, disk->expected, DISK_BYTES);
     const uint8_t *statuses[COUNT];
     for (size_t i = 0; i < COUNT; i++)
-        statuses[i] = offer(disk, driver_allocate(disk->driver, 17), VIRTIO_BLK_T_OUT, i * 16,
-                            disk->data + i * 8192, 8192);
+        statuses[i] = offer(disk, driver_allocate(disk->driver, 17), VIRTIO_BLK_T_OUT,
+                            i * BYTES / 512, disk->data + i * BYTES, BYTES);
     assert_ok(loop_turn(disk->driver->loop, false));
     ck_assert(!driver_has_used(disk->driver, 0));
 

@@ -100,8 +100,8 @@ void driver_initialise(struct driver *driver, uint64_t declined)
 
 static void plug(struct driver *driver, struct virtio_device *device)
 {
-    assert_ok(virtio_mmio_new(device, driver->memory, driver->interrupt_fd, driver->notify_fd,
-                              &driver->mmio));
+    assert_ok(virtio_mmio_new(device, driver->memory, driver->page, driver->interrupt_fd,
+                              driver->notify_fd, &driver->mmio));
 }
 
 void driver_start(struct driver *driver, struct virtio_device *device, uint64_t declined)

@@ -20,6 +20,7 @@ struct driver {
     struct guest_memory *memory;
     struct virtio_mmio *mmio;
     int interrupt_fd, notify_fd;
+    uint32_t page[VIRTIO_MMIO_PAGE_BYTES / sizeof(uint32_t)];
     uint64_t allocated;
     struct driver_queue queues[VIRTIO_QUEUES_MAX];
 };

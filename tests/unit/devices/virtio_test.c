@@ -66,7 +66,8 @@ TEST(the_registers_name_the_device_and_show_its_configuration)
     ck_assert_uint_eq(driver_read(driver, VIRTIO_MMIO_VERSION), 2);
     ck_assert_uint_eq(driver_read(driver, VIRTIO_MMIO_DEVICE_ID), 99);
     ck_assert_mem_eq(&(uint32_t){driver_read(driver, VIRTIO_MMIO_CONFIG + 2)}, "nfig", 4);
-    ck_assert_uint_eq(driver_read(driver, VIRTIO_MMIO_CONFIG + 3), 0);
+    ck_assert_uint_eq(driver_read(driver, VIRTIO_MMIO_CONFIG + 6), 0);
+    ck_assert_uint_eq(driver_read(driver, VIRTIO_MMIO_PAGE_BYTES - 3), 0);
 }
 
 TEST(completion_marks_the_written_buffers_and_the_used_ring_and_nothing_else)
