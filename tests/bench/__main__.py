@@ -1,8 +1,6 @@
 """Runs the measures, and prints a table or JSON. Start it with scripts/bench."""
 
 import argparse
-import contextlib
-import dataclasses
 import json
 import os
 import platform
@@ -10,52 +8,62 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench.client import Cloche
-from tests.bench.measures import MEASURES
+from tests.bench import chart, latency, report, scaling, snapshots, throughput
+from tests.bench.arena import EMULATED, Arena
+from tests.bench.firecracker import firecracker_version
+from tests.bench.qemu import qemu_version
+
+MODULES = latency, throughput, scaling, snapshots
+MEASURES = {measure.__name__: measure for module in MODULES for measure in module.MEASURES}
 
 
-def describe_host():
-    emulated = os.environ.get("CLOCHE_HOST") == "emulated"
-    return {"emulated": emulated, "kernel": platform.release(), "processors": os.cpu_count()}
-
-
-def take(names):
-    for name in names:
-        with (
-            tempfile.TemporaryDirectory() as directory,
-            contextlib.closing(Cloche(Path(directory))) as cloche,
-        ):
-            yield from MEASURES[name](cloche)
-
-
-def line(figure):
-    text = f"{figure.name:<56}{figure.value:>10.2f} {figure.unit:<4}"
-    if figure.limit is None:
-        return text.rstrip()
-    return f"{text} at most {figure.limit:g}: {'met' if figure.value <= figure.limit else 'MISSED'}"
-
-
-def main():
+def parse_arguments():
     parser = argparse.ArgumentParser(prog="scripts/bench")
     parser.add_argument("--json", action="store_true")
+    parser.add_argument("--chart", type=Path)
+    parser.add_argument("--firecracker", type=lambda path: Path(path).resolve())
+    parser.add_argument("--without-qemu", action="store_true")
     parser.add_argument("measures", nargs="*", metavar="MEASURE")
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - set(MEASURES):
         parser.error(f"no measure {', '.join(unknown)}; there are {', '.join(MEASURES)}")
+    if arguments.firecracker and not os.access(arguments.firecracker, os.X_OK):
+        parser.error(f"--firecracker: {arguments.firecracker} is no program that this host can see")
+    return arguments
 
-    host, figures = describe_host(), take(arguments.measures or MEASURES)
+
+def describe_host(arguments):
+    peers = {} if arguments.without_qemu else {"QEMU": qemu_version()}
+    if arguments.firecracker:
+        peers["Firecracker"] = firecracker_version(arguments.firecracker)
+    host = {"emulated": EMULATED, "kernel": platform.release(), "processors": os.cpu_count()}
+    kind = "An emulated host, whose times say little about hardware" if EMULATED else "KVM"
+    versions = "".join(f", {name} {version}" for name, version in peers.items())
+    return {**host, "peers": peers}, f"{kind}: Linux {host['kernel'].split('+')[0]}{versions}"
+
+
+def take(arguments):
+    for name in arguments.measures or MEASURES:
+        with (
+            tempfile.TemporaryDirectory() as directory,
+            Arena(Path(directory), not arguments.without_qemu, arguments.firecracker) as arena,
+        ):
+            yield from MEASURES[name](arena)
+
+
+def main():
+    arguments = parse_arguments()
+    host, caption = describe_host(arguments)
+    table = sys.stderr if arguments.json else sys.stdout
+    print(caption, file=table)
+    results = []
+    for result in take(arguments):
+        results.append(result)
+        print(*report.lines(result), sep="\n", file=table, flush=True)
     if arguments.json:
-        json.dump(
-            {"host": host, "figures": [dataclasses.asdict(figure) for figure in figures]},
-            sys.stdout,
-            indent=2,
-        )
-        print()
-        return
-    kind = "The emulated host, whose times say little about hardware" if host["emulated"] else "KVM"
-    print(f"{kind}: Linux {host['kernel']}, {host['processors']} processors")
-    for figure in figures:
-        print(line(figure), flush=True)
+        print(json.dumps({"host": host, "figures": list(map(report.as_json, results))}, indent=2))
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(results, f"Medians. {caption}"))
 
 
 main()

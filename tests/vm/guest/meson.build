@@ -1,6 +1,8 @@
-# A program that the tests copy into guests.
-executable('probe', 'probe.c', 'sockets.c', 'stamps.c', 'workers.c',
-  c_args: meson.get_compiler('c').get_supported_arguments('-mavx2'),
+# A program that the tests and the benchmark copy into guests. Only the vector workers need AVX2.
+executable('probe', 'load.c', 'probe.c', 'sockets.c', 'stamps.c',
+  link_with: static_library('workers', 'workers.c',
+    c_args: meson.get_compiler('c').get_supported_arguments('-mavx2'),
+    include_directories: top),
   dependencies: dependency('threads'),
   include_directories: top,
   link_args: static_link_args)

@@ -14,6 +14,10 @@ static const struct {
     {"echo", 2, command_echo},     /* tcp|udp|vsock PORT: serves in the background */
     {"hold", 4, command_hold},     /* tcp|vsock PORT SIZE PATH: see there */
     {"dial", 1, command_dial},     /* PORT: echoes on a vsock connection to the host */
+    {"bulk", 2, command_bulk},     /* tcp|vsock PORT: takes and sends bytes, in the background */
+    {"disk", 5, command_disk},     /* PATH read|write BLOCK DEPTH COUNT */
+    {"spawn", 2, command_spawn},   /* PROGRAM COUNT */
+    {"churn", 2, command_churn},   /* MIB UPDATES */
 };
 
 int main(int argc, char **argv)

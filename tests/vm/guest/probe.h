@@ -33,3 +33,9 @@ void command_clocks(char **operands);
 void command_echo(char **operands);
 void command_hold(char **operands);
 void command_dial(char **operands);
+void command_bulk(char **operands);
+
+/* load.c */
+void command_disk(char **operands);
+void command_spawn(char **operands);
+void command_churn(char **operands);

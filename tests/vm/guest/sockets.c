@@ -77,3 +77,19 @@ void command_dial(char **operands)
     MUST(fd >= 0 && connect(fd, (struct sockaddr *)&host, sizeof host) == 0);
     echo_stream(fd);
 }
+
+/* Each connection says how many bytes to take and how many to send back, in two 64-bit numbers. */
+void command_bulk(char **operands)
+{
+    int fd = open_port(operands[0], number(operands[1]));
+    for (;;) {
+        AUTO_CLOSE int connection = accept(fd, NULL, NULL);
+        uint64_t counts[2];
+        MUST(connection >= 0 &&
+             recv(connection, counts, sizeof counts, MSG_WAITALL) == sizeof counts);
+        for (ssize_t size; counts[0] > 0; counts[0] -= (uint64_t)size)
+            MUST((size = read(connection, buffer, sizeof buffer)) > 0);
+        for (ssize_t size; counts[1] > 0; counts[1] -= (uint64_t)size)
+            MUST((size = write(connection, buffer, MIN(counts[1], sizeof buffer))) > 0);
+    }
+}

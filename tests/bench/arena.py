@@ -1,0 +1,74 @@
+"""The contenders of one measure, each started anew in a network namespace of its own."""
+
+import contextlib
+import ctypes
+import os
+from functools import cached_property
+
+from tests.bench.cloche import Cloche
+from tests.bench.firecracker import Firecracker
+from tests.bench.qemu import Qemu
+
+NEW_NETWORK = 0x40000000
+LIBC = ctypes.CDLL(None)
+
+EMULATED = os.environ.get("CLOCHE_HOST") == "emulated"
+
+
+class Arena(contextlib.ExitStack):
+    """Hardware gets `scale` times as much work as the emulated host, to take a measurable time."""
+
+    scale = 1 if EMULATED else 16
+
+    def __init__(self, directory, peers, firecracker):
+        super().__init__()
+        self.directory, self.peers, self.firecracker = directory, peers, firecracker
+        self.networks = {}
+
+    def rounds(self, emulated):
+        return emulated if EMULATED else 5 * emulated
+
+    @contextlib.contextmanager
+    def _network(self, namespace=None):
+        with open("/proc/thread-self/ns/net") as original:
+            entered = LIBC.setns(namespace, NEW_NETWORK) if namespace else LIBC.unshare(NEW_NETWORK)
+            assert entered == 0
+            try:
+                yield
+            finally:
+                assert LIBC.setns(original.fileno(), NEW_NETWORK) == 0
+
+    def network_of(self, contender):
+        """Moves this thread there, and all that it starts."""
+        return self._network(self.networks[contender])
+
+    def _add(self, kind, *arguments):
+        directory = self.directory / str(len(self.networks))
+        directory.mkdir()
+        with self._network():
+            contender = self.enter_context(contextlib.closing(kind(directory, *arguments)))
+            self.networks[contender] = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+        self.callback(os.close, self.networks[contender])
+        return contender
+
+    def add_cloche(self, *options):
+        return self._add(Cloche, *options)
+
+    @cached_property
+    def cloche(self):
+        return self.add_cloche()
+
+    @cached_property
+    def image(self):
+        """The daemon's copy of it, which lies in the same file system and has its holes."""
+        self.cloche.create(cold=True).destroy()
+        [path] = (self.cloche.state / "images").iterdir()
+        return path
+
+    def add_firecracker(self, engine="Sync"):
+        return self._add(Firecracker, self.image, self.firecracker, engine)
+
+    @cached_property
+    def all(self):
+        firecracker = [self.add_firecracker()] if self.firecracker else []
+        return [self.cloche, *firecracker, *([self._add(Qemu, self.image)] if self.peers else [])]

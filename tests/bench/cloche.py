@@ -1,0 +1,94 @@
+"""Cloche, through its daemon's API."""
+
+import json
+import subprocess
+import threading
+import time
+
+from tests.bench import sockets
+from tests.bench.contender import BUILD, GUEST_ADDRESS, TAP, Contender, Vm
+
+
+class Cloche(Contender):
+    name = "Cloche"
+
+    def __init__(self, directory, *options):
+        self.directory, self.state = directory, directory / "state"
+        places = ["--socket", directory / "socket", "--state-dir", self.state]
+        serve = ["serve", "--accel", "kvm", "--quiet", "--on-exit=destroy"]
+        self.process = subprocess.Popen([BUILD / "cloche", *serve, *places, *options])
+        self.connections = {}
+        self.exchange("GET", "/info")
+
+    def close(self):
+        for connection in self.connections.values():
+            connection.close()
+        self.process.terminate()
+        self.process.wait()
+
+    def exchange(self, method, route, body=b""):
+        """Each thread keeps one connection."""
+        thread = threading.get_ident()
+        if thread not in self.connections:
+            self.connections[thread] = sockets.dial(self.directory / "socket")
+        return sockets.exchange(self.connections[thread], method, f"/v1{route}", body)
+
+    def post(self, route, **fields):
+        return json.loads(self.exchange("POST", route, json.dumps(fields).encode()))
+
+    def prepare(self, snapshot=None):
+        """The daemon needs no telling, only the time."""
+        self.await_idle()
+
+    def await_idle(self):
+        while json.loads(self.exchange("GET", "/info"))["spares"]["pending"]:
+            time.sleep(0.05)
+
+    def create(self, saved=False, **fields):
+        return ClocheVm(self, self.post("/vms", boot_timeout_ms=600_000, **fields))
+
+    def boot(self, memory_mib=256, attached=False, saved=False):
+        attachments = {
+            "network": {"tap": TAP, "address": f"{GUEST_ADDRESS}/24"},
+            "vsock": {"path": str(self.directory / "vsock")},
+        }
+        return self.create(cold=True, memory_mib=memory_mib, **(attachments if attached else {}))
+
+    def restore(self, snapshot):
+        return self.create(snapshot=snapshot)
+
+
+class ClocheVm(Vm):
+    def __init__(self, cloche, description):
+        self.cloche, self.pid, self.route = cloche, description["pid"], f"/vms/{description['id']}"
+
+    def post(self, route, **fields):
+        return self.cloche.post(self.route + route, **fields)
+
+    def run(self, *arguments):
+        result = self.post("/exec", argv=arguments)
+        assert result["exit_code"] == 0, result
+        return result["stdout"]
+
+    def install(self, path, program):
+        self.cloche.exchange("PUT", f"{self.route}/files?path={path}&mode=755", program)
+
+    def dial(self, port):
+        return sockets.dial_vsock(self.cloche.directory / "vsock", port)
+
+    def snapshot(self, **fields):
+        return self.post("/snapshots", **fields)["id"]
+
+    def checkpoint(self):
+        self.cloche.exchange("POST", f"{self.route}/snapshots")
+
+    def reset(self, snapshot=None):
+        """To the one that it last took or started from."""
+        self.cloche.exchange("POST", f"{self.route}/reset")
+        return self
+
+    def fork(self, count, pool=None):
+        return [ClocheVm(self.cloche, vm) for vm in self.post("/fork", count=count)["vms"]]
+
+    def destroy(self):
+        self.cloche.exchange("DELETE", self.route)

@@ -1,0 +1,111 @@
+"""What a platform adds to a bare hypervisor: a directory, a disk and an agent for each VM."""
+
+import errno
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+from abc import abstractmethod
+
+from tests.bench.contender import Contender, Vm
+
+KERNEL_ARGUMENTS = "rdinit=/cloche-agent quiet reboot=t panic=-1 swiotlb=noforce 8250.nr_uarts=0"
+
+
+def copy_sparse(source, target, *, durable=False):
+    """Copies the data and leaves the holes. A file system that has reflinks makes those."""
+    with open(source, "rb") as old, open(target, "wb") as new:
+        new.truncate(os.fstat(old.fileno()).st_size)
+        for start, end in data_ranges(old.fileno()):
+            position = start
+            while position < end:
+                position += os.copy_file_range(
+                    old.fileno(), new.fileno(), end - position, position, position
+                )
+        if durable:
+            os.fsync(new.fileno())
+
+
+def data_ranges(fd):
+    end = 0
+    while True:
+        try:
+            start = os.lseek(fd, end, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            return
+        end = os.lseek(fd, start, os.SEEK_HOLE)
+        yield start, end
+
+
+class Peer(Contender):
+    """`image` is a file in the same file system as `directory`. A snapshot is a directory."""
+
+    def __init__(self, directory, image):
+        self.directory, self.image = directory, image
+        self.numbers = itertools.count(1)
+        self.prepared = {}
+        self.vms = set()
+
+    def new_directory(self):
+        directory = self.directory / str(next(self.numbers))
+        directory.mkdir()
+        return directory
+
+    @abstractmethod
+    def make_disk(self, snapshot, path):
+        """A private disk, as the snapshot or else the image has it."""
+
+    def directory_with_disk(self, snapshot):
+        if directory := self.prepared.pop(snapshot, None):
+            return directory
+        directory = self.new_directory()
+        self.make_disk(snapshot, directory / "disk")
+        return directory
+
+    def prepare(self, snapshot=None):
+        self.prepared[snapshot] = self.directory_with_disk(snapshot)
+
+    def await_idle(self):
+        """A peer has no background."""
+
+    def close(self):
+        for vm in list(self.vms):
+            vm.destroy()
+
+
+class PeerVm(Vm):
+    def __init__(self, peer, directory, command, **options):
+        self.peer, self.directory, self.agent, self.control = peer, directory, None, None
+        self.process = subprocess.Popen(
+            command, cwd=directory, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, **options
+        )
+        self.pid = self.process.pid
+        peer.vms.add(self)
+
+    def run(self, *arguments):
+        return self.agent.run(*arguments)
+
+    def install(self, path, program):
+        self.agent.install(path, program)
+
+    def reset(self, snapshot):
+        """The old process and its files are cleared away later, off the clock."""
+        self.process.send_signal(signal.SIGKILL)
+        self.peer.prepared.pop(snapshot, None)
+        return self.peer.restore(snapshot)
+
+    def fork(self, count, pool):
+        snapshot = self.snapshot()
+        return list(pool.map(self.peer.restore, [snapshot] * count))
+
+    def destroy(self):
+        self.process.kill()
+        self.process.wait()
+        for connection in self.agent, self.control:
+            if connection:
+                connection.close()
+        shutil.rmtree(self.directory)
+        self.peer.vms.remove(self)
