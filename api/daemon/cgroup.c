@@ -147,14 +147,24 @@ static struct error *make_parent_in_own_group(char **parent)
 }
 
 /* Only an empty group can be removed. A live daemon's may be about to get its process. */
-void cgroup_sweep(const char *parent)
+static void sweep(const char *parent, pid_t own)
 {
     AUTO(closedir) DIR *listing = opendir(parent);
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         pid_t maker = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (maker > 0 && (maker == getpid() || (kill(maker, 0) < 0 && errno == ESRCH)))
+        if (maker > 0 && (maker == own || (kill(maker, 0) < 0 && errno == ESRCH)))
             unlinkat(dirfd(listing), entry->d_name, AT_REMOVEDIR);
     }
+}
+
+void cgroup_sweep(const char *parent)
+{
+    sweep(parent, getpid());
+}
+
+void cgroup_sweep_dead(const char *parent)
+{
+    sweep(parent, 0);
 }
 
 struct error *cgroup_open_parent(char **parent)

@@ -17,6 +17,9 @@ MUST_CHECK struct error *cgroup_open_parent(char **parent);
 /* Removes the empty groups of dead daemons, and of this one: not while it is starting a process. */
 void cgroup_sweep(const char *parent);
 
+/* Only those of dead daemons, and so at any time. */
+void cgroup_sweep_dead(const char *parent);
+
 /* A new group. `*fd` is its directory. */
 MUST_CHECK struct error *cgroup_create(const char *parent, char **path, int *fd);
 

@@ -240,6 +240,7 @@ struct error *fleet_recover(struct fleet *fleet)
             return error;
         if (error) {
             log_error(error);
+            fleet->follows_a_crash = true;
             fleet_destroy(vm);
         }
     }

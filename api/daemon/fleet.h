@@ -38,6 +38,7 @@ struct fleet {
     LIST_HEAD(, pioneer) pioneers; /* see boot_snapshots.c */
     struct vm_list left_running;   /* their references are never released, which would kill them */
     bool closing;
+    bool follows_a_crash; /* it found VMs half made or dead, whose processes may still be ending */
 
     atomic_uint imports; /* of images and snapshots, under way */
 };

@@ -15,6 +15,7 @@
 
 #define SOCKET_FD 3
 #define CPU_PERIOD_US 100000
+#define OOM_SCORE_ADJUSTMENT "500"
 
 static const char *const control_files[] = {
     [CONFINE_CGROUP_CPU] = "cpu.max",
@@ -87,6 +88,15 @@ static struct error *watch(struct jail *jail)
     return jail->pid_fd < 0 ? error_host(errno, "watch process %d", jail->pid) : NULL;
 }
 
+/* An idle VM may be smaller than the daemon, whose death would free no guest's memory. */
+static void offer_to_oom_killer(pid_t pid)
+{
+    AUTO_FREE char *path = text_format("/proc/%d/oom_score_adj", pid);
+    AUTO_CLOSE int fd = path ? open(path, O_WRONLY | O_CLOEXEC) : -1;
+    if (fd >= 0)
+        error_free(write_all(fd, OOM_SCORE_ADJUSTMENT, strlen(OOM_SCORE_ADJUSTMENT)));
+}
+
 struct error *jail_start(struct jail *jail, const struct jailer *jailer, const char *program,
                          int socket)
 {
@@ -98,6 +108,7 @@ struct error *jail_start(struct jail *jail, const struct jailer *jailer, const c
         confinement_record(&jail->confinement, layer, jailer->no_cgroups->errnum);
     AUTO_FREE char *path = text_format("%s/%s", jailer->assets, program);
     TRY(path ? run(path, socket, cgroup, &jail->pid) : error_no_memory());
+    offer_to_oom_killer(jail->pid);
 
     struct error *error = watch(jail);
     if (error) {

@@ -5,13 +5,19 @@
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
+#include "api/daemon/cgroup.h"
 #include "api/daemon/checkpoint.h"
 #include "api/daemon/compaction.h"
 #include "api/daemon/snapshots.h"
+#include "base/io.h"
 #include "base/log.h"
 #include "base/thread.h"
 
 #define NICENESS 10
+
+/* For how long, and how often, to look for the groups of processes that outlived their daemon. */
+#define SWEEPING_US 20000000
+#define SWEEP_INTERVAL_MS 1000
 
 struct janitor {
     struct fleet *fleet;
@@ -73,6 +79,15 @@ static struct error *expire_one(struct store *store, int *timeout_ms)
     return NULL;
 }
 
+static void sweep_groups(const struct fleet *fleet, uint64_t until_us, int *timeout_ms)
+{
+    if (!fleet->jailer.cgroups || monotonic_us() > until_us)
+        return;
+    cgroup_sweep_dead(fleet->jailer.cgroups);
+    if (fleet->follows_a_crash && (*timeout_ms < 0 || *timeout_ms > SWEEP_INTERVAL_MS))
+        *timeout_ms = SWEEP_INTERVAL_MS;
+}
+
 static void *work(void *argument)
 {
     enum {
@@ -88,11 +103,13 @@ static void *work(void *argument)
                         "(SELECT layer FROM snapshots UNION SELECT layer FROM boot_snapshots) AND "
                         "parent IS NOT NULL",
                         ""));
+    uint64_t sweeps_end_us = monotonic_us() + SWEEPING_US;
     while (!janitor->stopping) {
         bool found = false;
         int timeout_ms = TIMEOUT_AFTER_FAILURE_MS;
         log_error(expire_one(store, &timeout_ms));
         log_error(tidy_one(janitor->fleet, &found));
+        sweep_groups(janitor->fleet, sweeps_end_us, &timeout_ms);
         if (!found && poll(&(struct pollfd){store->chores_fd, POLLIN, 0}, 1, timeout_ms) > 0)
             eventfd_read(store->chores_fd, &(eventfd_t){0});
     }

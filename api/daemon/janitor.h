@@ -1,4 +1,4 @@
-/* The thread that compacts layers and deletes expired snapshots. It sleeps while there is neither.
+/* The thread that compacts layers, deletes expired snapshots and clears up after a crash.
  */
 #pragma once
 
