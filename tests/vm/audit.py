@@ -16,6 +16,7 @@ from tests.vm.guests import with_probe
 PAGES = 48
 READ_MARK = "probe stamps /dev/shm/mark; probe stamps direct:/mark"
 PR_SET_CHILD_SUBREAPER = 36
+CGROUPS = Path("/sys/fs/cgroup")
 
 
 def write_mark(tag):
@@ -114,10 +115,27 @@ def stray_files(state, vms):
     return {name: difference for name, difference in differences.items() if difference}
 
 
+def empty_groups(daemon):
+    """The control groups that it and the daemons before it have made, and that hold no process."""
+    own = Path(f"/proc/{daemon.process.pid}/cgroup").read_text().partition("0::/")[2].strip()
+    parents = {CGROUPS / "cloche", (CGROUPS / own).parent / "cloche"}
+    makers = {str(pid) for pid in (*daemon.former_pids, daemon.process.pid)}
+    groups = (group for parent in parents for group in parent.glob("*.*/cgroup.events"))
+    empty = set()
+    for events in groups:
+        with contextlib.suppress(OSError):
+            if events.parent.stem in makers and "populated 0" in events.read_text():
+                empty.add(events.parent.name)
+    return empty
+
+
 def strays(daemon):
     vms = daemon.list()
-    processes = {*daemon.children(), *orphans()} ^ {vm["pid"] for vm in vms if vm["pid"]}
-    return stray_files(daemon.state, vms) | ({"processes": processes} if processes else {})
+    others = {
+        "processes": {*daemon.children(), *orphans()} ^ {vm["pid"] for vm in vms if vm["pid"]},
+        "control groups": empty_groups(daemon),
+    }
+    return stray_files(daemon.state, vms) | {name: each for name, each in others.items() if each}
 
 
 def settles_at(observe, expected):

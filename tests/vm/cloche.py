@@ -104,6 +104,7 @@ class Daemon:
         self.program = program
         self.on_exit = on_exit  # None for the default
         self.process = None
+        self.former_pids = []
 
     @property
     def command(self):
@@ -128,6 +129,7 @@ class Daemon:
         if self.process:
             self.process.send_signal(how)
             status = self.process.wait(PATIENCE_S)
+            self.former_pids.append(self.process.pid)
             self.process = None
             assert status == (-how if how == signal.SIGKILL else 0)
 

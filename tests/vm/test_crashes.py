@@ -35,7 +35,7 @@ from tests.vm.operations import (
 )
 
 FILLINGS = {"pwrite64", "pwritev", "pwritev2"}
-WRITES = FILLINGS | {"ftruncate", "fallocate", "mkdirat", "renameat", "linkat", "bind"}
+WRITES = FILLINGS | {"mkdir", "ftruncate", "fallocate", "mkdirat", "renameat", "linkat", "bind"}
 SYNCS = {"fsync", "fdatasync"}
 REMOVALS = {"unlinkat", "unlink", "rmdir"}
 MESSAGES = {"sendmsg", "sendto", "recvmsg"}
@@ -62,7 +62,7 @@ def world(_world):
 
 
 class Fault:
-    """Strikes at the first step for which `is_due(number, name)`, and notes the steps up to it."""
+    """Strikes at the first step for which `is_due` holds of the steps' names up to it."""
 
     statuses = ()
 
@@ -80,7 +80,7 @@ class Fault:
         if not name or (call.name in FILLINGS and self.steps[-2:] == [name, name]):
             return None
         self.steps.append(name)
-        self.struck = self.is_due(len(self.steps), name)
+        self.struck = self.is_due(self.steps)
         return self.strike(call) if self.struck else None
 
     def _name(self, call):
@@ -196,52 +196,47 @@ def run_trial(world, operation, fault_kind, is_due):
     return fault
 
 
-# The steps of the usual run, each of which must be there. The soak takes every step of each pair.
+# The usual run strikes at the Nth step of a kind. The soak takes every step of every pair.
 SPREAD = {
-    (creating, KilledDaemon): [9],
-    (creating, KilledVm): [4],
-    (creating, FailingDisk): [],
-    (creating, NoDescriptor): [7],
-    (booting, KilledDaemon): [],
-    (snapshotting, KilledDaemon): [3, 5, 9],
-    (snapshotting, KilledVm): [3],
-    (snapshotting, FailingDisk): [4],
-    (snapshotting, NoDescriptor): [],
-    (forking, KilledDaemon): [30],
-    (forking, KilledVm): [14],
-    (forking, FailingDisk): [],
-    (forking, NoDescriptor): [],
-    (resetting, KilledDaemon): [3, 5],
-    (resetting, KilledVm): [2],
-    (resetting, FailingDisk): [],
-    (resetting, NoDescriptor): [],
-    (suspending, KilledDaemon): [4],
-    (suspending, KilledVm): [],
-    (suspending, FailingDisk): [],
-    (resuming, KilledDaemon): [],
-    (resuming, KilledVm): [],
-    (resuming, FailingDisk): [],
-    (importing, KilledDaemon): [30],
-    (importing, KilledVm): [],
-    (importing, FailingDisk): [],
-    (importing_an_image, KilledDaemon): [],
-    (deleting_a_vm, KilledDaemon): [2],
-    (deleting_a_vm, FailingDisk): [1],
-    (deleting_a_snapshot, KilledDaemon): [19],
-    (deleting_a_snapshot, FailingDisk): [],
+    (creating, KilledDaemon): [("sendmsg", 4), ("commit", 2)],
+    (creating, KilledVm): [("sendmsg", 2)],
+    (creating, NoDescriptor): [("socketpair", 2)],
+    (snapshotting, KilledDaemon): [("sendmsg", 1), ("renameat", 1), ("fsync state.db-wal", 1)],
+    (snapshotting, KilledVm): [("ftruncate", 1)],
+    (snapshotting, FailingDisk): [("renameat", 1)],
+    (forking, KilledDaemon): [("sendto", 2)],
+    (forking, KilledVm): [("sendmsg", 6)],
+    (resetting, KilledDaemon): [("renameat", 1)],
+    (resetting, KilledVm): [("sendmsg", 1)],
+    (suspending, KilledDaemon): [("openat", 1)],
+    (importing, KilledDaemon): [("linkat", 3)],
+    (deleting_a_vm, KilledDaemon): [("commit", 2)],
+    (deleting_a_vm, FailingDisk): [("commit", 1)],
+    (deleting_a_snapshot, KilledDaemon): [("renameat", 2)],
 }
+FAULTS = KilledDaemon, KilledVm, FailingDisk, NoDescriptor
+WITH_A_PROCESS = creating, snapshotting, forking, resetting, suspending, resuming, importing
+WITHOUT_ONE = deleting_a_vm, deleting_a_snapshot, importing_an_image
+EVERY_PAIR = [
+    *itertools.product(WITH_A_PROCESS, FAULTS),
+    *itertools.product(WITHOUT_ONE, (KilledDaemon, FailingDisk)),
+    (booting, KilledDaemon),
+]
 
 
-@pytest.mark.parametrize(("operation", "fault"), [pair for pair in SPREAD if SOAK or SPREAD[pair]])
+def at(kind, count):
+    return lambda steps: sum(step.startswith(kind) for step in steps) == count
+
+
+@pytest.mark.parametrize(("operation", "fault"), EVERY_PAIR if SOAK else SPREAD)
 def test_a_fault_at_any_step_loses_nothing_and_leaves_nothing(world, operation, fault):
-    for step in itertools.count(1) if SOAK else SPREAD[operation, fault]:
-        if not run_trial(world, operation, fault, lambda number, _, due=step: number == due).struck:
-            assert step > max(SPREAD[operation, fault], default=1)
-            break
-
-
-def test_an_import_killed_between_its_rows_and_its_files_leaves_neither(world):
-    assert run_trial(world, importing, KilledDaemon, lambda _, name: name == "linkat").struck
+    if SOAK:
+        for count in itertools.count(1):
+            if not run_trial(world, operation, fault, at("", count)).struck:
+                break
+        assert count > 1
+    for kind, count in [] if SOAK else SPREAD[operation, fault]:
+        assert run_trial(world, operation, fault, at(kind, count)).struck
 
 
 def test_a_deleted_snapshots_row_is_synced_before_its_files_go(world):
@@ -249,7 +244,7 @@ def test_a_deleted_snapshots_row_is_synced_before_its_files_go(world):
         vm.snapshot(name="doomed", durable=False)
         child = vm.snapshot()
     world.request("DELETE", f"/v1/snapshots/{child['id']}").expect(204)
-    watch = KilledDaemon(world, lambda *_: False)
+    watch = KilledDaemon(world, lambda _: False)
     with world.tripwire.armed(watch):
         world.request("DELETE", "/v1/snapshots/doomed").expect(204)
     removal = min(index for index, name in enumerate(watch.steps) if name in REMOVALS)

@@ -237,6 +237,10 @@ def test_the_oom_killer_fails_one_call_and_a_reset_brings_its_vm_back(scarce_mem
     hog = daemon.create()
     hog.run("echo kept > /file")
     hog.snapshot()
+    of_vm, of_daemon = (
+        int(Path(f"/proc/{pid}/oom_score").read_text()) for pid in (other.pid, daemon.process.pid)
+    )
+    assert of_vm > of_daemon + 100
     (scarce_memory / "cgroup.procs").write_text(str(hog.pid))
 
     answer = hog.request("POST", "/exec", {"cmd": "head -c 100000000 /dev/zero > /dev/shm/all"})
