@@ -1,6 +1,7 @@
 """
 Many VMs under mixed calls, forks, resets and kills, with each answer held against a model, and a
-search for leaks. CLOCHE_SEED picks other choices; their timing is the host's.
+search for leaks. The soak lasts CLOCHE_SOAK_S seconds, by default 20 minutes. CLOCHE_SEED picks
+other choices; their timing is the host's.
 """
 
 import collections
@@ -28,8 +29,8 @@ from tests.vm.cloche import SOAK, wait_for
 
 SEED = int(os.environ.get("CLOCHE_SEED", "1"))
 KEEPERS, VMS_EACH, SNAPSHOTS_EACH = (8, 8, 6) if SOAK else (2, 3, 3)
-SECONDS, STEPS = (int(os.environ.get("CLOCHE_SOAK_S", "1200")), 0) if SOAK else (0, 60)
-STEPS_PER_VM_KILL, VM_KILLS_PER_DAEMON_KILL = (25, 6) if SOAK else (5, 3)
+SECONDS, STEPS = (int(os.environ.get("CLOCHE_SOAK_S", "1200")), 300) if SOAK else (0, 60)
+STEPS_PER_VM_KILL, VM_KILLS_PER_DAEMON_KILL = (10, 4) if SOAK else (5, 3)
 BASE = 1
 
 
