@@ -8,12 +8,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import chart, latency, report, scaling, snapshots, throughput
+from tests.bench import breakdown, chart, latency, report, scaling, snapshots, throughput
 from tests.bench.arena import EMULATED, Arena
 from tests.bench.firecracker import firecracker_version
 from tests.bench.qemu import qemu_version
 
-MODULES = latency, throughput, scaling, snapshots
+MODULES = latency, throughput, breakdown, scaling, snapshots
 MEASURES = {measure.__name__: measure for module in MODULES for measure in module.MEASURES}
 
 
@@ -22,6 +22,7 @@ def parse_arguments():
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--firecracker", type=lambda path: Path(path).resolve())
+    parser.add_argument("--image", choices=["default", "debian"], default="default")
     parser.add_argument("--without-qemu", action="store_true")
     parser.add_argument("measures", nargs="*", metavar="MEASURE")
     arguments = parser.parse_args()
@@ -46,7 +47,7 @@ def take(arguments):
     for name in arguments.measures or MEASURES:
         with (
             tempfile.TemporaryDirectory() as directory,
-            Arena(Path(directory), not arguments.without_qemu, arguments.firecracker) as arena,
+            Arena(Path(directory), arguments) as arena,
         ):
             yield from MEASURES[name](arena)
 

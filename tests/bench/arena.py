@@ -20,9 +20,9 @@ class Arena(contextlib.ExitStack):
 
     scale = 1 if EMULATED else 16
 
-    def __init__(self, directory, peers, firecracker):
+    def __init__(self, directory, options):
         super().__init__()
-        self.directory, self.peers, self.firecracker = directory, peers, firecracker
+        self.directory, self.options = directory, options
         self.networks = {}
 
     def rounds(self, emulated):
@@ -51,12 +51,9 @@ class Arena(contextlib.ExitStack):
         self.callback(os.close, self.networks[contender])
         return contender
 
-    def add_cloche(self, *options):
-        return self._add(Cloche, *options)
-
     @cached_property
     def cloche(self):
-        return self.add_cloche()
+        return self._add(Cloche, self.options.image)
 
     @cached_property
     def image(self):
@@ -66,9 +63,10 @@ class Arena(contextlib.ExitStack):
         return path
 
     def add_firecracker(self, engine="Sync"):
-        return self._add(Firecracker, self.image, self.firecracker, engine)
+        return self._add(Firecracker, self.image, self.options.firecracker, engine)
 
     @cached_property
     def all(self):
-        firecracker = [self.add_firecracker()] if self.firecracker else []
-        return [self.cloche, *firecracker, *([self._add(Qemu, self.image)] if self.peers else [])]
+        firecracker = [self.add_firecracker()] if self.options.firecracker else []
+        qemu = [] if self.options.without_qemu else [self._add(Qemu, self.image)]
+        return [self.cloche, *firecracker, *qemu]

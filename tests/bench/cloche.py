@@ -12,11 +12,11 @@ from tests.bench.contender import BUILD, GUEST_ADDRESS, TAP, Contender, Vm
 class Cloche(Contender):
     name = "Cloche"
 
-    def __init__(self, directory, *options):
-        self.directory, self.state = directory, directory / "state"
+    def __init__(self, directory, image="default"):
+        self.directory, self.state, self.image = directory, directory / "state", image
         places = ["--socket", directory / "socket", "--state-dir", self.state]
         serve = ["serve", "--accel", "kvm", "--quiet", "--on-exit=destroy"]
-        self.process = subprocess.Popen([BUILD / "cloche", *serve, *places, *options])
+        self.process = subprocess.Popen([BUILD / "cloche", *serve, *places])
         self.connections = {}
         self.exchange("GET", "/info")
 
@@ -45,7 +45,9 @@ class Cloche(Contender):
             time.sleep(0.05)
 
     def create(self, saved=False, **fields):
-        return ClocheVm(self, self.post("/vms", boot_timeout_ms=600_000, **fields))
+        return ClocheVm(
+            self, self.post("/vms", image=self.image, boot_timeout_ms=600_000, **fields)
+        )
 
     def boot(self, memory_mib=256, attached=False, saved=False):
         attachments = {
@@ -55,7 +57,7 @@ class Cloche(Contender):
         return self.create(cold=True, memory_mib=memory_mib, **(attachments if attached else {}))
 
     def restore(self, snapshot):
-        return self.create(snapshot=snapshot)
+        return ClocheVm(self, self.post("/vms", snapshot=snapshot))
 
 
 class ClocheVm(Vm):

@@ -33,11 +33,16 @@ def rest(contender):
     time.sleep(0.1)
 
 
+def warm_snapshot(contender):
+    source = warm_vm(contender)
+    snapshot = source.snapshot()
+    source.destroy()
+    return snapshot
+
+
 def reset(arena):
     def trial(contender):
-        source = warm_vm(contender)
-        snapshot = source.snapshot()
-        source.destroy()
+        snapshot = warm_snapshot(contender)
         vm = contender.restore(snapshot).first_command()
 
         def run(measure):
@@ -55,14 +60,30 @@ def reset(arena):
 
 def restore(arena):
     def trial(contender):
-        source = warm_vm(contender)
-        snapshot = source.snapshot()
-        source.destroy()
+        snapshot = warm_snapshot(contender)
         start = partial(contender.restore, snapshot)
         return partial(start_and_destroy, contender, start, snapshot=snapshot)
 
     comparison = Comparison("restore → first command", "ms", at_most=0.5)
     yield take_turns(comparison, arena.rounds(21), {each.name: trial(each) for each in arena.all})
+
+
+def sustained(arena):
+    """With no pause between VMs, whatever is done ahead or afterwards is on the clock too."""
+    count = 10 * arena.scale
+
+    def cycle(contender, snapshot):
+        for _ in range(count):
+            contender.restore(snapshot).first_command().destroy()
+        contender.await_idle()
+
+    def trial(contender, snapshot, measure):
+        measure(lambda: cycle(contender, snapshot))
+        return lambda took_ms: took_ms / count
+
+    trials = {each.name: partial(trial, each, warm_snapshot(each)) for each in arena.all}
+    comparison = Comparison("restore, first command and destroy, without a pause", "ms")
+    yield take_turns(comparison, arena.rounds(2), trials)
 
 
 def create(arena):
@@ -108,14 +129,16 @@ def checkpoint(arena):
 
 
 def own_kib(pid, guest_bytes):
-    """Resident and private memory, outside the run of mappings that is the guest's."""
-    mappings = []
+    """Resident and anonymous memory, outside the one mapping that is the guest's."""
+    own, guests = [], 0
     for block in re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{pid}/smaps").read_text()):
-        start, end = (int(address, 16) for address in block.split()[0].split("-"))
         kib = {name: int(value) for name, value in re.findall(r"(\w+): +(\d+) kB", block)}
-        if kib["Rss"] and end - start < guest_bytes:
-            mappings.append(kib)
-    return sum(kib["Rss"] for kib in mappings), sum(kib["Anonymous"] for kib in mappings)
+        if kib["Size"] * KIB == guest_bytes and kib["Rss"]:
+            guests += 1
+        else:
+            own.append(kib)
+    assert guests == 1
+    return sum(kib["Rss"] for kib in own), sum(kib["Anonymous"] for kib in own)
 
 
 def memory(arena):
@@ -131,4 +154,4 @@ def memory(arena):
     yield Figure("private memory of cloche-vm", private.median("Cloche") / KIB, "MiB", at_most=1)
 
 
-MEASURES = reset, restore, create, boot, fork, checkpoint, memory
+MEASURES = reset, restore, sustained, create, boot, fork, checkpoint, memory

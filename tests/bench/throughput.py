@@ -7,7 +7,7 @@ from functools import partial
 from statistics import median
 
 from tests.bench.contender import GUEST_ADDRESS, HOST_ADDRESS, TAP
-from tests.bench.figures import Comparison, take_turns
+from tests.bench.figures import Comparison, Figure, take_turns
 
 KIB, MIB = 1 << 10, 1 << 20
 FILE_MIB = 64
@@ -89,22 +89,21 @@ def dial_tcp(arena, contender):
 
 
 def paging(arena):
-    """
-    Cloche always logs dirty pages, for which KVM maps 4 KiB at a time. QEMU's memory has no log
-    and transparent huge pages, and Firecracker's here has neither.
-    """
-
-    def trial(contender, line, measure):
-        vm = contender.boot(1024).with_probe()
-        printed = measure(lambda: vm.run("probe", "churn", str(size_mib), str(updates)))
-        vm.destroy()
-        return lambda _: float(printed.split()[line]) * 1e3
-
+    """Cloche alone. A VM from a snapshot logs dirty pages, and a booted one has huge pages."""
     size_mib, updates = 128 * min(arena.scale, 6), 1_000_000 * arena.scale
-    names = f"first write to {size_mib} MiB", f"{updates:,} random updates in it"
-    for line, name in enumerate(names):
-        trials = {each.name: partial(trial, each, line) for each in arena.all}
-        yield take_turns(Comparison(name, "ms"), arena.rounds(1), trials)
+
+    def churn(vm):
+        printed = vm.with_probe().run("probe", "churn", str(size_mib), str(updates))
+        vm.destroy()
+        return [float(line) for line in printed.split()]
+
+    starts = partial(arena.cloche.create, memory_mib=1024), partial(arena.cloche.boot, 1024)
+    rounds = [[churn(start()) for start in starts] for _ in range(arena.rounds(3))]
+    for index, name in enumerate(("first writes", "random updates")):
+        small, huge = (median(times[index] for times in side) for side in zip(*rounds, strict=True))
+        yield Figure(
+            f"{name} in {size_mib} MiB, logged 4 KiB against huge pages", small / huge, "x"
+        )
 
 
 MEASURES = disk, streams, paging
