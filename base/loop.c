@@ -202,17 +202,17 @@ void loop_sleep(struct loop *loop, struct loop_operation *operation, struct __ke
 }
 
 void loop_receive(struct loop *loop, struct loop_operation *operation, int slot,
-                  struct msghdr *message, int flags)
+                  struct msghdr *message)
 {
-    io_uring_prep_recvmsg(&operation->request, slot, message, (unsigned)flags);
-    start(loop, operation, !(flags & MSG_DONTWAIT));
+    io_uring_prep_recvmsg(&operation->request, slot, message, MSG_DONTWAIT);
+    start(loop, operation, false);
 }
 
 void loop_send(struct loop *loop, struct loop_operation *operation, int slot,
-               const struct msghdr *message, int flags)
+               const struct msghdr *message)
 {
-    io_uring_prep_sendmsg(&operation->request, slot, message, (unsigned)flags | MSG_NOSIGNAL);
-    start(loop, operation, !(flags & MSG_DONTWAIT));
+    io_uring_prep_sendmsg(&operation->request, slot, message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    start(loop, operation, false);
 }
 
 void loop_poll(struct loop *loop, struct loop_operation *operation, int slot, unsigned events)
@@ -224,6 +224,12 @@ void loop_poll(struct loop *loop, struct loop_operation *operation, int slot, un
 void loop_watch(struct loop *loop, struct loop_operation *operation, int slot)
 {
     io_uring_prep_poll_multishot(&operation->request, slot, POLLIN);
+    start(loop, operation, true);
+}
+
+void loop_watch_room(struct loop *loop, struct loop_operation *operation, int slot)
+{
+    io_uring_prep_poll_multishot(&operation->request, slot, POLLOUT);
     start(loop, operation, true);
 }
 
@@ -344,7 +350,7 @@ static void handle_completion(struct loop *loop, struct loop_operation *operatio
     loop->restarting_count -= operation->restarting;
     operation->in_kernel = operation->interrupt = operation->restarting = false;
 
-    /* A watch that starts again reports the eventfd's count, so it loses no signal meanwhile. */
+    /* A watch that starts again reports the events that hold, so it loses none meanwhile. */
     bool watch_ended = operation->request.opcode == IORING_OP_POLL_ADD &&
                        (operation->request.len & IORING_POLL_ADD_MULTI) && result >= 0;
     bool interrupted = result == -ECANCELED || result == -EINTR || watch_ended;

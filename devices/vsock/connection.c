@@ -22,6 +22,7 @@
 
 static void polled(struct loop_operation *operation, int result);
 static void flushed(struct loop_operation *operation, int result);
+static void room_changed(struct loop_operation *operation, int result);
 
 struct error *connection_new(struct loop *loop, struct port_pair ports, bool from_guest,
                              struct connection **connection)
@@ -38,6 +39,7 @@ struct error *connection_new(struct loop *loop, struct port_pair ports, bool fro
         .slot = -1,
         .poll.complete = polled,
         .flush.complete = flushed,
+        .room.complete = room_changed,
     };
     *connection = new;
     return NULL;
@@ -55,7 +57,7 @@ void connection_free(struct connection *connection)
 
 bool connection_is_busy(const struct connection *connection)
 {
-    return connection->poll.busy || connection->flush.busy;
+    return connection->poll.busy || connection->flush.busy || connection->room.busy;
 }
 
 bool connection_has_ended(const struct connection *connection)
@@ -74,7 +76,7 @@ void connection_end(struct connection *connection, bool drain)
         connection->phase = CONNECTION_DRAINING;
         return;
     }
-    loop_cancel(connection->loop, &connection->flush);
+    loop_cancel(connection->loop, &connection->room);
     /* Closing alone would not tell the peer: the ring may hold the socket for a while yet. */
     if (connection->fd >= 0)
         shutdown(connection->fd, SHUT_RDWR);
@@ -149,22 +151,34 @@ static void count_forwarded(struct connection *connection, size_t length)
         connection->owes_credit = true;
 }
 
+/* A watch and no poll, which on a half-closed socket would complete at once, with or without room.
+ */
+static void send_backlog(struct connection *connection)
+{
+    if (!connection->room.busy)
+        loop_watch_room(connection->loop, &connection->room, connection->slot);
+    if (!connection->may_have_room)
+        return;
+    connection->may_have_room = false;
+    size_t to_the_edge = CONNECTION_BUFFER_BYTES - connection->backlog_start;
+    connection->flush_part = (struct iovec){connection->backlog + connection->backlog_start,
+                                            MIN(connection->backlog_size, to_the_edge)};
+    connection->flush_message =
+        (struct msghdr){.msg_iov = &connection->flush_part, .msg_iovlen = 1};
+    loop_send(connection->loop, &connection->flush, connection->slot, &connection->flush_message);
+}
+
 /* Sends on the backlog, and once there is none, whatever ending the guest sent behind it. */
 static void flush(struct connection *connection)
 {
     if (connection->flush.busy || connection->phase == CONNECTION_CLOSED)
         return;
     if (connection->backlog_size > 0) {
-        size_t to_the_edge = CONNECTION_BUFFER_BYTES - connection->backlog_start;
-        connection->flush_part = (struct iovec){connection->backlog + connection->backlog_start,
-                                                MIN(connection->backlog_size, to_the_edge)};
-        connection->flush_message =
-            (struct msghdr){.msg_iov = &connection->flush_part, .msg_iovlen = 1};
-        loop_send(connection->loop, &connection->flush, connection->slot,
-                  &connection->flush_message, 0);
+        send_backlog(connection);
         return;
     }
 
+    loop_cancel(connection->loop, &connection->room);
     free(TAKE(connection->backlog));
     connection->backlog_start = 0;
     if (connection->phase == CONNECTION_DRAINING)
@@ -176,14 +190,27 @@ static void flush(struct connection *connection)
 static void flushed(struct loop_operation *operation, int result)
 {
     struct connection *connection = CONTAINER_OF(operation, struct connection, flush);
-    size_t length = result > 0 ? (size_t)result : connection->backlog_size;
-    if (result <= 0)
+    bool failed = result <= 0 && result != -EAGAIN;
+    size_t length = failed ? connection->backlog_size : (size_t)MAX(result, 0);
+    if (failed)
         sending_failed(connection);
+    connection->may_have_room |= result > 0;
 
     connection->backlog_start = (connection->backlog_start + length) % CONNECTION_BUFFER_BYTES;
     connection->backlog_size -= length;
     count_forwarded(connection, length);
     flush(connection);
+    connection->changed(connection);
+}
+
+static void room_changed(struct loop_operation *operation, int result)
+{
+    struct connection *connection = CONTAINER_OF(operation, struct connection, room);
+    connection->may_have_room = true;
+    if (result < 0 && result != -ECANCELED)
+        connection_end(connection, false);
+    else if (connection->backlog_size > 0)
+        flush(connection);
     connection->changed(connection);
 }
 

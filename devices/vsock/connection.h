@@ -56,7 +56,8 @@ struct connection {
     uint32_t forwarded, reported;
     uint8_t *backlog;
     size_t backlog_start, backlog_size;
-    struct loop_operation flush;
+    struct loop_operation flush, room;
+    bool may_have_room; /* false from the start of a send until it succeeds or `room` calls back */
     struct iovec flush_part;
     struct msghdr flush_message;
 };

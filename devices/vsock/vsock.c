@@ -202,8 +202,7 @@ static void forward_payload(struct vsock *vsock, struct connection *connection, 
         .msg_iov = vsock->send_parts,
         .msg_iovlen = buffers_slice(packet, HEADER_BYTES, length, vsock->send_parts),
     };
-    loop_send(vsock->device.loop, &sending->operation, connection->slot, &sending->message,
-              MSG_DONTWAIT);
+    loop_send(vsock->device.loop, &sending->operation, connection->slot, &sending->message);
 }
 
 static void handle_packet(struct vsock *vsock, const struct virtio_vsock_hdr *header)
@@ -277,8 +276,7 @@ static void start_reading(struct vsock *vsock, struct connection *connection)
                           vsock->read_parts + reading->message.msg_iovlen);
         reading->length += room;
     }
-    loop_receive(vsock->device.loop, &reading->operation, connection->slot, &reading->message,
-                 MSG_DONTWAIT);
+    loop_receive(vsock->device.loop, &reading->operation, connection->slot, &reading->message);
 }
 
 static void did_read(struct loop_operation *operation, int result)

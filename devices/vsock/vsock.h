@@ -1,7 +1,6 @@
 /*
  * virtio-vsock (virtio 1.2, section 5.10), streams only. The host's end of each connection is a
- * socket that the owner supplies, in blocking mode: once its peer has half-closed, io_uring waits
- * for room in no other. For the loop's thread.
+ * socket that the owner supplies. For the loop's thread.
  *
  * A snapshot lists the open connections, and the restored device resets each of them. That travels
  * in order with later packets, which a transport reset does not, and leaves the source undisturbed.

@@ -1,6 +1,8 @@
+#include <errno.h>
 #include <linux/virtio_vsock.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "base/io.h"
 #include "devices/vsock/vsock.h"
@@ -226,6 +228,57 @@ TEST(a_slow_host_reader_holds_up_no_other_connection_and_gets_every_byte_after_t
     expect(guest, &slow, OP(RST));
     ck_assert_uint_eq(host_read(guest, &slow, actual, sizeof actual), sizeof data);
     ck_assert(memcmp(actual, data, sizeof data) == 0);
+}
+
+static void rang(struct loop_operation *operation, int result)
+{
+    ck_assert_int_eq(result, -ETIME);
+}
+
+/* How often the loop wakes in a twentieth of a second, the end of which is one such time. */
+static unsigned count_turns(struct loop *loop)
+{
+    struct loop_operation alarm = {rang};
+    struct __kernel_timespec time = {.tv_nsec = 50000000};
+    unsigned turns = 0;
+    for (loop_sleep(loop, &alarm, &time); alarm.busy; turns++)
+        assert_ok(loop_turn(loop, true));
+    return turns;
+}
+
+static unsigned count_threads(void)
+{
+    struct stat tasks;
+    ck_assert_int_eq(stat("/proc/self/task", &tasks), 0);
+    return (unsigned)tasks.st_nlink - 2;
+}
+
+TEST(stalled_half_closed_connections_cost_no_worker_and_no_turn_and_hold_up_no_other)
+{
+    static uint8_t data[192 * KIB], actual[sizeof data];
+    AUTO(guest_free) struct guest *guest = guest_new();
+    struct stream streams[4];
+    unsigned threads = count_threads();
+    unit_pattern(data, sizeof data, 3);
+    for (size_t i = 0; i < ARRAY_SIZE(streams); i++) {
+        streams[i] = open_stream(guest);
+        if (i % 2) {
+            say(guest, &streams[i], OP(SHUTDOWN), VIRTIO_VSOCK_SHUTDOWN_RCV, NULL, 0);
+        } else {
+            ck_assert_int_eq(shutdown(streams[i].fd, SHUT_WR), 0);
+            expect(guest, &streams[i], OP(SHUTDOWN));
+        }
+        for (size_t sent = 0; sent < sizeof data; sent += 32 * KIB)
+            say(guest, &streams[i], OP(RW), 0, data + sent, 32 * KIB);
+    }
+    ck_assert(is_silent(guest));
+    ck_assert_uint_eq(count_turns(guest->driver->loop), 1);
+    ck_assert_uint_eq(count_threads(), threads);
+
+    for (size_t i = ARRAY_SIZE(streams); i-- > 0;) {
+        ck_assert_uint_eq(host_read(guest, &streams[i], actual, sizeof actual), sizeof data);
+        ck_assert(memcmp(actual, data, sizeof data) == 0);
+    }
 }
 
 TEST(credit_returns_as_the_host_reads_and_sending_past_it_resets)
