@@ -42,6 +42,8 @@ vmm = declare_dependency(
     'working_set.c',
     dependencies: vmm_needs))
 
-# libcap-ng looks up users in a function that we never call, which would link in all of NSS.
-without_nss = sanitized ? [] : ['-Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort']
-executable('cloche-vm', 'main.c', dependencies: vmm, link_args: static_link_args + without_nss)
+# On paths that we never take, libcap-ng looks up users and writes to the system's log. That would
+# link in all of NSS and of the time zones.
+without_extras = sanitized ? [] : [
+  '-Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort,--defsym=__syslog_chk=abort']
+executable('cloche-vm', 'main.c', dependencies: vmm, link_args: static_link_args + without_extras)

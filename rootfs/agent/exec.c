@@ -94,6 +94,8 @@ static struct error *start(struct call *call, struct pump *pump)
     for (size_t i = 0; i < ARRAY_SIZE(ends.fds); i++)
         settings.stdio[i] = ends.fds[i] >= 0 ? ends.fds[i] : process->table->null_fd;
     TRY(spawn(&settings, &process->pid));
+    for (size_t stream = 0; stream < STREAM_COUNT && !process->has_terminal; stream++)
+        pump->write_ends[stream] = TAKE_FD(ends.fds[STDOUT_FILENO + stream]);
 
     HOLD(&process->table->lock);
     if (process->cancelled)
@@ -137,6 +139,7 @@ struct error *call_exec(struct call *call)
         .live = message_has(request, TAG_LIVE),
         .discard_epoll_fd = call->agent->epoll_fd,
         .outputs = {-1, -1},
+        .write_ends = {-1, -1},
         .allowance = {limit, limit},
         .input_fd = -1,
     };

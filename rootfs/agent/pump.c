@@ -179,11 +179,18 @@ static void serve_survivors(struct pump *pump)
     }
 }
 
+static void close_write_ends(struct pump *pump)
+{
+    fd_close(&pump->write_ends[STREAM_STDOUT]);
+    fd_close(&pump->write_ends[STREAM_STDERR]);
+}
+
 void pump_run(struct pump *pump)
 {
     struct process *process = pump->process;
     run_until_exit(pump);
     fd_close(&pump->input_fd);
+    close_write_ends(pump);
     if (process->timed_out)
         cgroup_await_empty(process->cgroup);
     collect_last_output(pump, STREAM_STDOUT);
@@ -198,6 +205,7 @@ void pump_run(struct pump *pump)
 
 void pump_free(struct pump *pump)
 {
+    close_write_ends(pump);
     fd_close(&pump->outputs[STREAM_STDOUT]);
     fd_close(&pump->outputs[STREAM_STDERR]);
     fd_close(&pump->input_fd);

@@ -15,6 +15,8 @@ struct pump {
     int discard_epoll_fd; /* takes the pipes of children that outlive a foreground command */
 
     int outputs[STREAM_COUNT];
+    int write_ends[STREAM_COUNT]; /* of pipes, held so that an exit wakes the pump once and not
+                                     twice */
     uint64_t allowance[STREAM_COUNT];
 
     int input_fd;      /* while input that follows the request is wanted */

@@ -1,5 +1,6 @@
 """Side by side: how long a user waits for a VM, and what the VM's process takes."""
 
+import itertools
 import os
 import re
 import time
@@ -129,16 +130,17 @@ def checkpoint(arena):
 
 
 def own_kib(pid, guest_bytes):
-    """Resident and anonymous memory, outside the one mapping that is the guest's."""
-    own, guests = [], 0
-    for block in re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{pid}/smaps").read_text()):
-        kib = {name: int(value) for name, value in re.findall(r"(\w+): +(\d+) kB", block)}
-        if kib["Size"] * KIB == guest_bytes and kib["Rss"]:
-            guests += 1
-        else:
-            own.append(kib)
-    assert guests == 1
-    return sum(kib["Rss"] for kib in own), sum(kib["Anonymous"] for kib in own)
+    """Resident and anonymous memory, less the fullest run of mappings that has the guest's size."""
+    blocks = re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{pid}/smaps").read_text())
+    mappings = [{name: int(kib) for name, kib in re.findall(r"(\w+): +(\d+) kB", each)} for each in blocks]
+
+    def total(run, name):
+        return sum(mapping[name] for mapping in run)
+
+    runs = (mappings[i:j] for i, j in itertools.combinations(range(len(mappings) + 1), 2) if j - i < 32)
+    fitting = (run for run in runs if total(run, "Size") * KIB == guest_bytes)
+    guest = max(fitting, key=lambda run: (total(run, "Rss"), -len(run)))
+    return [total(mappings, name) - total(guest, name) for name in ("Rss", "Anonymous")]
 
 
 def memory(arena):
