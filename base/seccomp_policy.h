@@ -45,7 +45,7 @@ struct seccomp_rule {
         index, SCMP_CMP_MASKED_EQ, bits, 0                                                         \
     }
 
-#define POLICY_TABLES_MAX 12
+#define POLICY_TABLES_MAX 16
 
 struct seccomp_policy {
     const char *name;
@@ -55,11 +55,11 @@ struct seccomp_policy {
 /* Ends with a policy that has no name. */
 extern const struct seccomp_policy seccomp_policies[];
 
-/* What malloc, locks, clocks and abort need, in any thread. Every policy includes it. */
+/* What malloc, locks and clocks need. Every policy includes it. An abort ends as a forbidden call.
+ */
 extern const struct seccomp_rule rules_of_runtime[];
 
-/* For a thread that starts others, and confines them and itself further. */
-extern const struct seccomp_rule rules_to_start_threads[];
+extern const struct seccomp_rule rules_to_start_threads[], rules_to_confine_further[];
 
 /* For the thread that calls loop_new, and for the one that turns the loop. */
 extern const struct seccomp_rule rules_to_make_a_loop[];

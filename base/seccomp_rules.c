@@ -14,6 +14,8 @@
         1, SCMP_CMP_MASKED_EQ, (uint32_t)FUTEX_CMD_MASK, operation                                 \
     }
 
+#define ADVICE_GUARD_INSTALL 102 /* of Linux 6.13 */
+
 #define THREAD_FLAGS                                                                               \
     (CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM |            \
      CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID)
@@ -57,6 +59,11 @@ const struct seccomp_rule rules_to_start_threads[] = {
     ALLOW(rt_sigprocmask, "signals are blocked until the thread has started"),
     ALLOW(set_robust_list, "the C library, in each new thread"),
     ALLOW(rseq, "the C library, in each new thread"),
+    ALLOW_IF(madvise, "that guard page, from glibc 2.42 on", ARGUMENT_IS(2, ADVICE_GUARD_INSTALL)),
+    {0},
+};
+
+const struct seccomp_rule rules_to_confine_further[] = {
     ALLOW_IF(prctl, "the thread's name", ARGUMENT_IS(0, PR_SET_NAME)),
     ALLOW_IF(seccomp, "the thread's own, narrower filter",
              ARGUMENT_IS(0, SECCOMP_SET_MODE_FILTER), ARGUMENT_IS(1, 0)),

@@ -29,6 +29,7 @@ static const struct seccomp_rule files[] = {
     ALLOW_IF(madvise, "guest memory of zeros", ARGUMENT_IS(2, MADV_NOHUGEPAGE)),
     ALLOW_IF(madvise, "the same, until the first save", ARGUMENT_IS(2, MADV_HUGEPAGE)),
     ALLOW(getrandom, "virtio-rng, and VMGenID"),
+    ALLOW(rt_sigprocmask, "pthread_kill, and from glibc 2.41 on getrandom"),
     {0},
 };
 
@@ -38,11 +39,11 @@ static const struct seccomp_rule control[] = {
     ALLOW(dup3, "the next daemon's socket for events"),
     ALLOW(read, "the eventfd that tells of the guest's end"),
     ALLOW(newfstatat, "fstat, to tell layers apart; a path would lead into the empty root"),
+    ALLOW(fstat, "the same, from glibc 2.39 on"),
     ALLOW(pwritev, "guest memory into a new layer"),
     ALLOW(sysinfo, "qsort sizes its buffer by it; whether the host has swap"),
     ALLOW_IF(tgkill, "making a vCPU leave the guest", ARGUMENT_IS(2, VCPU_KICK_SIGNAL)),
     ALLOW(getpid, "pthread_kill, for that"),
-    ALLOW(rt_sigprocmask, "pthread_kill, for that"),
     ALLOW_IOCTL(KVM_SET_USER_MEMORY_REGION, "the first save after a boot turns on the dirty log"),
     ALLOW(mincore, "and finds the pages that were touched until then"),
     ALLOW_IOCTL(KVM_GET_DIRTY_LOG, "the pages that the guest wrote"),
@@ -65,27 +66,36 @@ static const struct seccomp_rule vcpu[] = {
     {0},
 };
 
-static const struct seccomp_rule setup[] = {
+/* A boot or a restore, which reads a kernel or a snapshot that may be hostile. */
+static const struct seccomp_rule build[] = {
     ALLOW(listen, "for the next daemon, on the socket that this one has bound"),
     ALLOW_IF(prlimit64, "lowering RLIMIT_FSIZE", ARGUMENT_IS(0, 0)),
     ALLOW_IF(madvise, "copying the pages that a restored guest will write",
              ARGUMENT_IS(2, MADV_POPULATE_WRITE)),
     ALLOW_IOCTL(KVM_PRE_FAULT_MEMORY, "mapping those that it will touch"),
-    ALLOW_IOCTL(KVM_CREATE_VM, "the machine"),
-    ALLOW_IOCTL(KVM_ENABLE_CAP, "its dirty log and interrupt controller"),
-    ALLOW_IOCTL(KVM_CREATE_VCPU, "its processors"),
-    ALLOW_IOCTL(KVM_GET_VCPU_MMAP_SIZE, "their shared pages"),
-    ALLOW_IOCTL(KVM_IRQFD, "its devices' interrupts"),
-    ALLOW_IOCTL(KVM_IOEVENTFD, "its devices' notifications"),
+    ALLOW_IOCTL(KVM_ENABLE_CAP, "the dirty log, the interrupt controller, paravirtual features"),
+    ALLOW(eventfd2, "the devices' wires"),
+    ALLOW_IOCTL(KVM_IRQFD, "their interrupts"),
+    ALLOW_IOCTL(KVM_IOEVENTFD, "their notifications"),
     {0},
 };
 
-/* A thread's filter comes on top of the first, which therefore has to allow the same. */
+static const struct seccomp_rule setup[] = {
+    ALLOW_IOCTL(KVM_CREATE_VM, "the machine"),
+    ALLOW_IOCTL(KVM_CREATE_VCPU, "its processors"),
+    ALLOW_IOCTL(KVM_GET_VCPU_MMAP_SIZE, "their shared pages"),
+    {0},
+};
+
+#define CONTROL any_thread, files, control, arch_control_rules
+#define BUILD CONTROL, build, arch_build_rules, rules_to_confine_further
+
+/* A filter comes on top of those before, which therefore have to allow the same. */
 const struct seccomp_policy seccomp_policies[] = {
-    {"setup", {setup, arch_setup_rules, rules_to_start_threads, rules_to_make_a_loop,
-               any_thread, files, control, arch_control_rules, io, rules_to_turn_a_loop,
-               vcpu, arch_vcpu_rules}},
-    {"control", {any_thread, files, control, arch_control_rules}},
+    {"setup", {BUILD, setup, rules_to_start_threads, rules_to_make_a_loop,
+               io, rules_to_turn_a_loop, vcpu, arch_vcpu_rules}},
+    {"build", {BUILD}},
+    {"control", {CONTROL}},
     {"io", {any_thread, files, io, rules_to_turn_a_loop}},
     {"vcpu", {any_thread, vcpu, arch_vcpu_rules}},
     {0},

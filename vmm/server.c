@@ -13,6 +13,8 @@
 #include "vmm/snapshot.h"
 #include "vmm/working_set.h"
 
+#define ACCEPT_RETRY_MS 100
+
 struct server {
     struct confinement confinement;
     int listener; /* once there is a machine */
@@ -108,6 +110,7 @@ static struct error *prepare(struct server *server, const struct control_request
     };
     TRY(vm_new(&server->config, &server->vm));
     prctl(PR_SET_NAME, CONTROL_SPARE_NAME);
+    TRY(confine_thread(&filter_build));
     server->stage = PREPARED;
     return NULL;
 }
@@ -332,6 +335,14 @@ static void drop_daemon(struct server *server, struct error *cause)
     received_files_clear(&server->files);
 }
 
+/* A host that is short of memory or files for a moment is no reason to end the guest. */
+static void accept_daemon(struct server *server)
+{
+    server->requests = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC);
+    if (server->requests < 0)
+        poll(NULL, 0, ACCEPT_RETRY_MS);
+}
+
 static struct error *open_console(struct server *server)
 {
     server->console_fd = memfd_create("console", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -372,9 +383,8 @@ static struct error *serve(struct server *server)
             drop_daemon(server, error);
         if (error && (!server->has_run || server->listener < 0))
             return NULL;
-        if (sources[DAEMON].revents &&
-            (server->requests = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC)) < 0)
-            return error_host(errno, "accept a daemon");
+        if (sources[DAEMON].revents)
+            accept_daemon(server);
     }
 }
 

@@ -1,5 +1,7 @@
 #include "api/daemon/fleet.h"
 
+#include <errno.h>
+
 #include "api/daemon/admission.h"
 #include "api/daemon/boot_snapshots.h"
 #include "api/daemon/images.h"
@@ -176,6 +178,21 @@ struct error *fleet_check_open(const struct fleet *fleet)
     return fleet->closing ? error_input("shutting_down", "the daemon is shutting down") : NULL;
 }
 
+/*
+ * The top of the VM's disk will take the name of that layer, so the process must not choose it. A
+ * daemon makes the file for the next top before it asks for a save.
+ */
+static struct error *check_claimed_head(const struct vm *vm, const char *head)
+{
+    if (text_equal(head, vm->head.text))
+        return NULL;
+    if (*head && faccessat(vm->directory_fd, vm_top_file(head).text, F_OK, 0) == 0)
+        return NULL;
+    if (*head && errno != ENOENT)
+        return error_host(errno, "look for the VM's disk");
+    return error_guest("its process stands on a layer that it was never asked to save");
+}
+
 static struct error *adopt_process(struct vm *vm, const json_t *row)
 {
     bool paused = false;
@@ -190,7 +207,9 @@ static struct error *adopt_process(struct vm *vm, const json_t *row)
     TRY(TAKE(error));
 
     /* Or in the middle of a snapshot. */
-    vm->saved = layer_name_of(saved);
+    struct layer_name claimed = layer_name_of(saved);
+    TRY(check_claimed_head(vm, claimed.text));
+    vm->saved = claimed;
     vm->state = paused ? VM_PAUSED : VM_RUNNING;
     TRY(vm_advance_head(vm));
     store_empty(vm->directory_fd, VM_TOP_PREFIX, vm_top_file(vm->head.text).text);

@@ -140,12 +140,11 @@ static struct error *finish(struct exchange *exchange, enum control_type type,
     AUTO(error_free) struct error *broken = exchange->error;
     if (!broken)
         broken = await_reply(hypervisor->requests, deadline_of(type), reply, fds);
-    if (broken)
-        hypervisor_kill(hypervisor);
+    const char *cause = broken ? jail_kill(&hypervisor->jail) : "";
     pthread_mutex_unlock(&hypervisor->lock);
     if (broken)
         return error_new(ERROR_GUEST, 0, "vm_died", "the VM's process is lost: %s",
-                         broken->message);
+                         *cause ? cause : broken->message);
     return error_of_reply(reply);
 }
 
@@ -473,7 +472,7 @@ void hypervisor_next_event(struct hypervisor *hypervisor, struct hypervisor_even
         log_error_limited(error_guest("cloche-vm %d: %s", hypervisor->jail.pid, received.detail));
     } else {
         /* Whether it has died or talks nonsense, it is dead from here on. */
-        const char *cause = jail_kill_and_explain(&hypervisor->jail);
+        const char *cause = jail_kill(&hypervisor->jail);
         *event = (struct hypervisor_event){HYPERVISOR_DIED};
         snprintf(event->detail, sizeof event->detail, "the VM's process has died%s%s",
                  *cause ? ": " : "", cause);

@@ -12,6 +12,7 @@
 #include "api/daemon/cgroup.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "base/thread.h"
 
 #define SOCKET_FD 3
 #define CPU_PERIOD_US 100000
@@ -22,6 +23,15 @@ static const char *const control_files[] = {
     [CONFINE_CGROUP_MEMORY] = "memory.max",
     [CONFINE_CGROUP_PIDS] = "pids.max",
 };
+
+/* Shared by the threads that have a child which may still hold copies of all our descriptors. */
+static pthread_rwlock_t spawning = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
+void jail_await_spawns(void)
+{
+    pthread_rwlock_wrlock(&spawning);
+    pthread_rwlock_unlock(&spawning);
+}
 
 void jailer_open(struct jailer *jailer, const char *assets, bool required)
 {
@@ -60,8 +70,10 @@ static struct error *spawn(const char *path, int output, int socket, int cgroup,
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
 
+    pthread_rwlock_rdlock(&spawning);
     int result = posix_spawn(pid, path, &actions, &attributes, (char *[]){basename(path), NULL},
                              (char *[]){NULL});
+    pthread_rwlock_unlock(&spawning);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return result ? error_host(result, "start \"%s\"", path) : NULL;
@@ -123,6 +135,8 @@ struct error *jail_adopt(struct jail *jail, pid_t pid)
     jail->pid = pid;
     TRY(watch(jail));
     jail->cgroup = cgroup_of_process(pid);
+    for (int layer = CONFINE_CGROUP_CPU; jail->cgroup && layer <= CONFINE_CGROUP_PIDS; layer++)
+        confinement_record(&jail->confinement, layer, 0);
     return NULL;
 }
 
@@ -134,6 +148,8 @@ void jail_note_confinement(struct jail *jail, struct confinement reported)
             confinement_record(&reported, layer, errnum ? errnum : ENOTSUP);
         else if (!cgroup_has(jail->cgroup, control_files[layer]))
             confinement_record(&reported, layer, ENOTSUP);
+        else if (confinement_has(&jail->confinement, layer)) /* an adopted process cannot deny it */
+            confinement_record(&reported, layer, 0);
     }
     jail->confinement = reported;
 }
@@ -149,40 +165,43 @@ struct error *jail_limit(const struct jail *jail, const struct jail_limits *limi
         if (confinement_has(&jail->confinement, layer))
             TRY(cgroup_set(jail->cgroup, control_files[layer], values[layer]));
     }
-    return NULL;
+    if (!confinement_has(&jail->confinement, CONFINE_CGROUP_MEMORY))
+        return NULL;
+    /* The file is missing in a kernel without swap. */
+    AUTO(error_free)
+    struct error *error = cgroup_set(jail->cgroup, "memory.swap.max", limits->memory_bytes);
+    return error && error->errnum != ENOENT ? TAKE(error) : NULL;
 }
 
-/* An adopted process is not a child: its end can be awaited, but another reaps it. */
-static siginfo_t end(const struct jail *jail)
+static const char *explain(const struct jail *jail, const siginfo_t *status)
 {
-    siginfo_t status = {0};
-    if (jail->pid_fd < 0)
-        return status;
-    pidfd_send_signal(jail->pid_fd, SIGKILL, NULL, 0);
-    struct pollfd ended = {jail->pid_fd, POLLIN};
-    TEMP_FAILURE_RETRY(poll(&ended, 1, -1));
-    waitid(P_PIDFD, (id_t)jail->pid_fd, &status, WEXITED);
-    return status;
-}
-
-void jail_kill(const struct jail *jail)
-{
-    end(jail);
-    if (jail->cgroup)
-        rmdir(jail->cgroup);
-}
-
-const char *jail_kill_and_explain(const struct jail *jail)
-{
-    siginfo_t status = end(jail);
     int signal =
-        status.si_code == CLD_KILLED || status.si_code == CLD_DUMPED ? status.si_status : 0;
+        status->si_code == CLD_KILLED || status->si_code == CLD_DUMPED ? status->si_status : 0;
     if (signal == SIGSYS)
-        return "it made a system call that its seccomp filter forbids";
+        return "it aborted, or made a system call that its seccomp filter forbids";
     if (signal && signal != SIGKILL)
         return sigdescr_np(signal) ? sigdescr_np(signal) : "";
     return jail->cgroup && cgroup_saw_oom_kill(jail->cgroup) ? "it was killed for want of memory"
                                                              : "";
+}
+
+/* An adopted process is not a child: its end can be awaited, but another reaps it. */
+const char *jail_kill(struct jail *jail)
+{
+    HOLD(&jail->lock);
+    if (jail->cause)
+        return jail->cause;
+    siginfo_t status = {0};
+    if (jail->pid_fd >= 0) {
+        pidfd_send_signal(jail->pid_fd, SIGKILL, NULL, 0);
+        struct pollfd ended = {jail->pid_fd, POLLIN};
+        TEMP_FAILURE_RETRY(poll(&ended, 1, -1));
+        waitid(P_PIDFD, (id_t)jail->pid_fd, &status, WEXITED);
+    }
+    jail->cause = explain(jail, &status);
+    if (jail->cgroup)
+        rmdir(jail->cgroup);
+    return jail->cause;
 }
 
 void jail_clear(struct jail *jail)

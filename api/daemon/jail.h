@@ -2,6 +2,7 @@
  * itself. */
 #pragma once
 
+#include <pthread.h>
 #include <sys/types.h>
 
 #include "base/confine.h"
@@ -24,11 +25,13 @@ struct jail {
     int pid_fd;
     char *cgroup; /* or NULL */
     struct confinement confinement;
+    pthread_mutex_t lock;
+    const char *cause; /* once it has ended */
 };
 
 #define JAIL_EMPTY                                                                                 \
     {                                                                                              \
-        .pid_fd = -1                                                                               \
+        .pid_fd = -1, .lock = PTHREAD_MUTEX_INITIALIZER                                            \
     }
 
 /* Runs the asset `program` with `socket` as its descriptor 3, and no other of ours. */
@@ -52,11 +55,12 @@ struct jail_limits {
 /* Sets those that its cgroup can hold. */
 MUST_CHECK struct error *jail_limit(const struct jail *jail, const struct jail_limits *limits);
 
-/* Kills the process and waits for its end. */
-void jail_kill(const struct jail *jail);
-
-/* The same, and says what ended it if that was something else. The text may be empty. */
-const char *jail_kill_and_explain(const struct jail *jail);
+/* Kills the process and waits for its end. Says what ended it if that was something else, or "". */
+const char *jail_kill(struct jail *jail);
 
 /* Kills the process and frees what it had. */
 void jail_clear(struct jail *jail);
+
+/* Returns once no child that is being started holds a descriptor that was closed before the call.
+ */
+void jail_await_spawns(void);

@@ -77,6 +77,11 @@ static struct error *open_file(struct store *store, const char *file, int flags,
     return *fd < 0 ? error_host(errno, "open layers/%s", file) : NULL;
 }
 
+static bool has_no_writer(int fd)
+{
+    return fcntl(fd, F_SETLEASE, F_RDLCK) == 0 && fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
+}
+
 /*
  * The VM process wrote the file and could have kept a way to write it. A read lease is granted only
  * if nobody has one. Without that proof, a copy takes the file's place.
@@ -85,7 +90,10 @@ static struct error *shut_out_writers(struct store *store, const char *file)
 {
     AUTO_CLOSE int fd = -1;
     TRY(open_file(store, file, O_RDONLY, &fd));
-    if (fcntl(fd, F_SETLEASE, F_RDLCK) == 0 && fcntl(fd, F_SETLEASE, F_UNLCK) == 0)
+    if (has_no_writer(fd))
+        return NULL;
+    jail_await_spawns();
+    if (has_no_writer(fd))
         return NULL;
 
     char copy_name[sizeof(struct layer_file) + sizeof "copy."];

@@ -72,6 +72,8 @@ static struct error *play_and_list(struct vm *vm, int *list)
  */
 static struct error *play_twice(struct vm *vm, struct hypervisor_hints *hints)
 {
+    /* The guest must change nothing outside its own process. */
+    TRY(spec_check_savable(&vm->spec));
     TRY(check_affordable(vm));
     TRY(launch_understudy(vm));
     TRY(play_and_list(vm, &hints->touched));

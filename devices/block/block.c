@@ -18,10 +18,11 @@
 
 /*
  * The ring hands each buffered write to a worker, which takes longer than a short write itself. So
- * the loop makes those, unless one has lately had to wait for the host's disk.
+ * the loop makes those, unless the ring has a request of this disk or they have lately kept the
+ * loop for too long, as when the host's disk is behind.
  */
 #define SHORT_WRITE_BYTES (32 * KIB)
-#define SLOW_WRITE_US 20000
+#define WRITING_US_MAX 20000 /* in one turn */
 #define CAUTION_US 1000000
 
 #define PUNCH_STEP_BYTES (8 * MIB)
@@ -50,7 +51,7 @@ struct block {
     STAILQ_HEAD(, request) punches;
     struct loop_task punching;
     struct throttle throttle;
-    uint64_t cautious_until_us;
+    uint64_t writing_us, cautious_until_us;
 };
 
 static struct block *block_of(struct virtio_device *device)
@@ -103,11 +104,13 @@ static bool write_at_once(struct request *request, struct disk_place place, size
 {
     struct block *block = request->block;
     uint64_t start_us = monotonic_us();
-    if (!block->overlay || place.length > SHORT_WRITE_BYTES || start_us < block->cautious_until_us)
+    if (!block->overlay || place.length > SHORT_WRITE_BYTES ||
+        block->bytes_in_flight > size_of(request) || start_us < block->cautious_until_us)
         return false;
     ssize_t written = pwritev2(overlay_top_fd(block->overlay), request->step_parts, (int)part_count,
                                (off_t)place.offset, 0);
-    if (monotonic_us() - start_us > SLOW_WRITE_US)
+    block->writing_us += monotonic_us() - start_us;
+    if (block->writing_us > WRITING_US_MAX)
         block->cautious_until_us = monotonic_us() + CAUTION_US;
     if (written >= SECTOR_BYTES)
         record_transfer(request, (uint64_t)written);
@@ -302,6 +305,7 @@ static struct error *serve(struct virtio_device *device)
 {
     struct block *block = block_of(device);
     size_t load = block->bytes_in_flight;
+    block->writing_us = 0;
     while (load < BYTES_IN_FLIGHT_MAX && virtqueue_has_chain(&device->queues[0]) &&
            throttle_admits(&block->throttle)) {
         TRY(reserve_request(block));

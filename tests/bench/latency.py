@@ -130,16 +130,21 @@ def checkpoint(arena):
 
 
 def own_kib(pid, guest_bytes):
-    """Resident and anonymous memory, less the fullest run of mappings that has the guest's size."""
+    """Resident and anonymous memory, less the run of mappings that is the guest's."""
     blocks = re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{pid}/smaps").read_text())
-    mappings = [{name: int(kib) for name, kib in re.findall(r"(\w+): +(\d+) kB", each)} for each in blocks]
+    mappings = [
+        {name: int(kib) for name, kib in re.findall(r"(\w+): +(\d+) kB", each)} for each in blocks
+    ]
 
     def total(run, name):
         return sum(mapping[name] for mapping in run)
 
-    runs = (mappings[i:j] for i, j in itertools.combinations(range(len(mappings) + 1), 2) if j - i < 32)
-    fitting = (run for run in runs if total(run, "Size") * KIB == guest_bytes)
-    guest = max(fitting, key=lambda run: (total(run, "Rss"), -len(run)))
+    runs = (
+        mappings[i:j] for i, j in itertools.combinations(range(len(mappings) + 1), 2) if j - i < 32
+    )
+    fitting = (run for run in runs if 0 <= total(run, "Size") * KIB - guest_bytes < 4 * MIB)
+    in_use = (run for run in fitting if total(run, "Rss") * KIB > 8 * MIB)
+    guest = min(in_use, key=lambda run: total(run, "Size"))
     return [total(mappings, name) - total(guest, name) for name in ("Rss", "Anonymous")]
 
 

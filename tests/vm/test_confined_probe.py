@@ -51,7 +51,7 @@ def attempt(file):
     return lambda *arguments: os.waitstatus_to_exitcode(os.waitpid(start([file], *arguments), 0)[1])
 
 
-@pytest.mark.parametrize("thread", ["setup", *THREADS])
+@pytest.mark.parametrize("thread", ["setup", "build", *THREADS])
 def test_a_filter_kills_for_files_sockets_programs_tracing_and_code(attempt, file, thread):
     assert attempt(thread, "nothing") == 0
     assert os.pread(file.fileno(), 9, 0) == b"alive"
@@ -61,8 +61,10 @@ def test_a_filter_kills_for_files_sockets_programs_tracing_and_code(attempt, fil
     assert attempt(thread, "ioctl", termios.TIOCSTI) == KILLED
 
 
-@pytest.mark.parametrize("thread", THREADS)
-def test_a_running_thread_cannot_make_a_machine_a_ring_or_a_shared_mapping(attempt, thread):
+@pytest.mark.parametrize("thread", ["build", *THREADS])
+def test_a_thread_that_reads_hostile_input_cannot_make_a_machine_a_ring_or_a_shared_mapping(
+    attempt, thread
+):
     assert attempt(thread, "ioctl", KVM_CREATE_VM) == KILLED
     assert attempt(thread, "second_ring") == KILLED
     assert attempt(thread, "map_shared") == KILLED

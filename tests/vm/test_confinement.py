@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import sqlite3
 import subprocess
 import tempfile
 from pathlib import Path
@@ -47,8 +48,9 @@ def assert_confined(vm):
         sets = {fields[f"Cap{kind}"] for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")}
         assert (sets, fields["NoNewPrivs"], fields["Seccomp"]) == ({"0" * 16}, "1", "2")
         filters.setdefault(fields["Name"], set()).add(int(fields["Seccomp_filters"]))
-    own = int(status(Path("/proc/self"))["Seccomp_filters"]) + 2
-    assert filters["cloche-vm"] == filters["io"] == filters["vcpu"] == {own}
+    inherited = int(status(Path("/proc/self"))["Seccomp_filters"])
+    assert filters["io"] == filters["vcpu"] == {inherited + 2}
+    assert filters["cloche-vm"] == {inherited + 3}
 
 
 def test_a_vm_has_every_layer_however_it_was_started(daemon):
@@ -150,6 +152,28 @@ def test_the_cgroup_of_a_vm_that_died_with_its_daemon_is_swept(start_daemon):
     assert kept.describe()["confinement"] == kept.created["confinement"]
     kept.destroy()
     assert not cgroups[1].exists()
+
+
+def test_a_process_cannot_pass_its_disk_off_as_a_sealed_layer(start_daemon):
+    """What it says at its adoption is made untrue by changing the daemon's records."""
+    daemon = start_daemon()
+    liar = daemon.create()
+    first = liar.snapshot()
+    [older] = (daemon.state / "vms" / liar.id).glob("on-*")
+    liar.run("echo sealed > /file; sync")
+    second = liar.snapshot()
+    [top] = (daemon.state / "vms" / liar.id).glob("on-*")
+    liar.run("echo forged > /file; sync")
+    daemon.stop(signal.SIGKILL)
+    top.rename(older)
+    with contextlib.closing(sqlite3.connect(daemon.state / "state.db")) as database, database:
+        database.execute("UPDATE vms SET head = ?", [older.name.removeprefix("on-")])
+
+    daemon.start()
+    assert daemon.list() == []
+    for snapshot in first, second:
+        daemon.request("POST", f"/v1/snapshots/{snapshot['id']}/verify").expect(200)
+    assert daemon.create(snapshot=second["id"]).run("cat /file") == "sealed\n"
 
 
 class UsersDaemon(Daemon):

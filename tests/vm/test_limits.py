@@ -162,4 +162,4 @@ def test_the_command_line_sets_and_lifts_limits(daemon):
     changed = daemon.cli("update", vm, "--json", *changes)
     assert json.loads(changed.stdout)["limits"] == {**DEFAULTS, "network_frames_per_s": 9}
     refused = daemon.cli("update", vm, "--limit", "cpu_percent=half")
-    assert (refused.returncode, b"KEY=NUMBER" in refused.stderr) == (1, True)
+    assert (refused.returncode, b"KEY=NUMBER" in refused.stderr) == (2, True)

@@ -3,4 +3,4 @@
 
 #include "base/seccomp_policy.h"
 
-extern const struct seccomp_rule arch_setup_rules[], arch_control_rules[], arch_vcpu_rules[];
+extern const struct seccomp_rule arch_build_rules[], arch_control_rules[], arch_vcpu_rules[];

@@ -208,6 +208,8 @@ static void confine(const char *thread, size_t file_count)
     for (size_t i = 0; i < MIN(file_count, ARRAY_SIZE(slots)); i++)
         must(loop_add_file(loop, FILE_FD + (int)i, &slots[i]));
 
+    if (text_equal(thread, "build") || text_equal(thread, "control"))
+        must(confine_thread(&filter_build));
     if (text_equal(thread, "control"))
         must(confine_thread(&filter_control));
     else if (text_equal(thread, "io"))

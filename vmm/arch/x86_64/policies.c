@@ -3,7 +3,7 @@
 #include <linux/kvm.h>
 
 /* clang-format off */
-const struct seccomp_rule arch_setup_rules[] = {
+const struct seccomp_rule arch_build_rules[] = {
     ALLOW_IOCTL(KVM_SET_TSS_ADDR, "Intel's processors need it for real mode"),
     ALLOW_IOCTL(KVM_GET_SUPPORTED_CPUID, "what the host offers"),
     ALLOW_IOCTL(KVM_SET_CPUID2, "what the guest sees, which is fixed once it has run"),
