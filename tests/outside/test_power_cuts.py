@@ -41,7 +41,7 @@ class EmulatedWorld(World):
     @property
     def command(self):
         places = ["--socket", self.socket, "--state-dir", self.state]
-        return [CLOCHE, "serve", "--accel", "emulated", "--quiet", *places]
+        return [CLOCHE, "serve", "--accel", "emulated", "--quiet", "--spares=0", *places]
 
     def count_layers(self):
         """A merge that has freed a layer leaves less to read."""

@@ -25,13 +25,15 @@ from tests.vm.audit import (
     settles_at,
     write_mark,
 )
-from tests.vm.cloche import SOAK, wait_for
+from tests.vm.cloche import SOAK, process_exists, wait_for
+from tests.vm.guests import cgroup_of
 
 SEED = int(os.environ.get("CLOCHE_SEED", "1"))
 KEEPERS, VMS_EACH, SNAPSHOTS_EACH = (8, 8, 6) if SOAK else (2, 3, 3)
 SECONDS, STEPS = (int(os.environ.get("CLOCHE_SOAK_S", "1200")), 300) if SOAK else (0, 60)
 STEPS_PER_VM_KILL, VM_KILLS_PER_DAEMON_KILL = (10, 4) if SOAK else (5, 3)
 BASE = 1
+DESCRIPTORS_PER_SPARE, SOCKETS_PER_SPARE = 4, 2
 
 
 class LostError(Exception):
@@ -275,31 +277,50 @@ def run_phase(fleet, keepers, share, kills_daemon):
     assert_no_strays(fleet.daemon)
 
 
-def holdings(daemon):
-    descriptors = len(list(Path(f"/proc/{daemon.process.pid}/fd").iterdir()))
-    return descriptors, daemon.status("Threads"), daemon.files("vms", "layers", "images")
+def descriptors(daemon):
+    return [os.path.realpath(fd) for fd in Path(f"/proc/{daemon.process.pid}/fd").iterdir()]
+
+
+def holdings(daemon, spares):
+    """Less what it holds for spares and working sets, which come and go within their limits."""
+    targets = descriptors(daemon)
+    lists = sum("memfd:pages" in target for target in targets)
+    assert lists <= 64
+    count = len(targets) - lists - DESCRIPTORS_PER_SPARE * spares
+    return count, daemon.status("Threads"), daemon.files("vms", "layers", "images")
+
+
+def cgroups(daemon):
+    """How many this daemon has, or dead ones have left."""
+    parent = cgroup_of(daemon.children("cloche-spare")[0]).parent
+    makers = [int(group.name.partition(".")[0]) for group in parent.iterdir() if group.is_dir()]
+    return sum(pid == daemon.process.pid or not process_exists(pid) for pid in makers)
 
 
 def test_no_answer_is_wrong_and_nothing_leaks(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(spares=True)
     with marked_vm(daemon, BASE) as vm:
         vm.snapshot(name="base")
     fleet = Fleet(daemon)
     keepers = [Keeper(fleet, number) for number in range(KEEPERS)]
 
     def is_without_clients():
-        targets = (os.path.realpath(fd) for fd in Path(f"/proc/{daemon.process.pid}/fd").iterdir())
-        return len({target for target in targets if "socket:" in target}) == 1
+        sockets = {target for target in descriptors(daemon) if "socket:" in target}
+        return len(sockets) == 1 + SOCKETS_PER_SPARE * spares
 
+    spares = daemon.await_spares()
     wait_for(is_without_clients, "the last connection to close")
-    before = holdings(daemon)
+    before = holdings(daemon, spares)
     with catching_orphans():
         run_phase(fleet, keepers, 0.6, kills_daemon=True)
         # One daemon serves the rest, so that what it leaks adds up. Its caches fill first.
         run_phase(fleet, keepers, 0.1, kills_daemon=False)
         warm_kib = daemon.status("RssAnon")
         run_phase(fleet, keepers, 0.3, kills_daemon=False)
-        settles_at(lambda: holdings(daemon), before)
+        spares = daemon.await_spares()
+        assert len(daemon.children("cloche-spare")) == spares
+        settles_at(lambda: holdings(daemon, spares), before)
+        assert cgroups(daemon) == spares
         grown_kib = daemon.status("RssAnon") - warm_kib
     print(dict(fleet.done), f"daemon: {warm_kib} KiB, then {grown_kib:+} KiB")
     assert grown_kib < 4096
