@@ -23,6 +23,10 @@ enum {
 
 #define TRANSMISSIONS_MAX 32
 
+/* What one turn reads before the driver hears of it, and other devices have their turn. */
+#define BURST_FRAMES_MAX 64
+#define BURST_BYTES_MAX (256 * KIB)
+
 #define FEATURES                                                                                   \
     (VIRTIO_FEATURE(VIRTIO_NET_F_MAC) | VIRTIO_FEATURE(VIRTIO_NET_F_MRG_RXBUF) |                   \
      VIRTIO_FEATURE(VIRTIO_NET_F_CSUM) | VIRTIO_FEATURE(VIRTIO_NET_F_HOST_TSO4) |                  \
@@ -45,7 +49,7 @@ struct net {
     struct virtio_device device;
     int link_fd;
     int link_slot;
-    bool link_up;
+    bool link_up, may_have_frames;
 
     struct throttle sending, receiving;
     struct loop_operation reception;
@@ -126,9 +130,9 @@ static void deliver(struct net *net, size_t size)
     window_advance(window, count);
 }
 
-static void received(struct loop_operation *operation, int result)
+static void did_read(struct net *net, int result)
 {
-    struct net *net = CONTAINER_OF(operation, struct net, reception);
+    net->may_have_frames = result > 0;
     if (result > 0) {
         throttle_charge(&net->receiving, MAX((size_t)result, HEADER_BYTES) - HEADER_BYTES);
         deliver(net, MIN((size_t)result, net->window.size));
@@ -137,20 +141,41 @@ static void received(struct loop_operation *operation, int result)
         log_error_limited(error_host(-result, "the network link has closed"));
         net->link_up = false;
     }
+}
+
+static void received(struct loop_operation *operation, int result)
+{
+    struct net *net = CONTAINER_OF(operation, struct net, reception);
+    did_read(net, result);
     virtio_wake(&net->device);
 }
 
-/* A read takes one frame and drops what does not fit, so it waits for room for the largest. */
+/*
+ * A read takes one frame and drops what does not fit, so it waits for room for the largest. Where
+ * the next one goes depends on its length, so reads cannot be submitted together. The ring waits
+ * for the first frame of a burst, and the rest are read at once, which saves a turn for each.
+ */
 static struct error *receive(struct net *net)
 {
     struct window *window = &net->window;
-    if (!net->link_up || net->reception.busy || !throttle_admits(&net->receiving))
-        return NULL;
     size_t wanted = virtio_has_feature(&net->device, VIRTIO_NET_F_MRG_RXBUF) ? FRAME_BYTES_MAX : 1;
-    TRY(window_fill(window, wanted, HEADER_BYTES));
-    if (window->count > 0 && (window->size >= wanted || window_is_full(window)))
-        loop_read(net->device.loop, &net->reception, net->link_slot, window->parts,
-                  window->part_count, LOOP_STREAM);
+    size_t frames = 0, bytes = 0;
+    while (net->link_up && !net->reception.busy && throttle_admits(&net->receiving)) {
+        TRY(window_fill(window, wanted, HEADER_BYTES));
+        if (window->count == 0 || (window->size < wanted && !window_is_full(window)))
+            break;
+        if (net->may_have_frames && frames++ < BURST_FRAMES_MAX && bytes < BURST_BYTES_MAX) {
+            ssize_t size = preadv2(net->link_fd, window->parts, (int)window->part_count, -1, 0);
+            if (size < 0 && errno == EAGAIN)
+                net->may_have_frames = false;
+            else
+                did_read(net, size < 0 ? -errno : (int)size);
+            bytes += (size_t)MAX(size, 0);
+        } else {
+            loop_read(net->device.loop, &net->reception, net->link_slot, window->parts,
+                      window->part_count, LOOP_STREAM);
+        }
+    }
     return NULL;
 }
 

@@ -73,6 +73,26 @@ TEST(frames_of_every_size_are_merged_over_buffers)
         expect_frame(driver, sizes[i]);
 }
 
+TEST(a_long_burst_arrives_in_order_over_several_turns_and_so_does_a_frame_after_it)
+{
+    enum {
+        COUNT = 100
+    };
+    AUTO(driver_free) struct driver *driver = start(0);
+    offer_buffers(driver, 200);
+    for (size_t i = 0; i < COUNT; i++)
+        send_frame(72 + i);
+    expect_frame(driver, 72);
+    ck_assert_uint_gt(driver->queues[RECEIVE].used->idx, 1);
+    ck_assert_uint_lt(driver->queues[RECEIVE].used->idx, COUNT);
+    for (size_t i = 1; i < COUNT; i++)
+        expect_frame(driver, 72 + i);
+
+    driver_run(driver);
+    send_frame(5000);
+    expect_frame(driver, 5000);
+}
+
 TEST(a_frame_waits_for_room_and_is_not_cut)
 {
     AUTO(driver_free) struct driver *driver = start(0);
