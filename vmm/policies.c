@@ -19,7 +19,7 @@ static const struct seccomp_rule any_thread[] = {
 
 /* For the two threads that work on layers. */
 static const struct seccomp_rule files[] = {
-    ALLOW(preadv2, "layers, and the kernel to boot"),
+    ALLOW(preadv2, "layers, the kernel to boot, and a burst of frames"),
     ALLOW(pwritev2, "a new layer's index and header; short writes to the disk"),
     ALLOW(lseek, "a file's size"),
     ALLOW(ftruncate, "finishing a layer, and emptying the disk's top"),
