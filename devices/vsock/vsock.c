@@ -16,6 +16,8 @@ enum {
 
 #define HEADER_BYTES sizeof(struct virtio_vsock_hdr)
 #define READ_BYTES_MAX (128 * KIB)
+#define SENT_PACKETS_MAX 16
+#define SENT_PARTS_MAX (VIRTQUEUE_SIZE_MAX + 64)
 #define BUCKET_COUNT 128
 
 /* Far from the ports that a guest dials. The count is saved, so no port returns soon. */
@@ -35,6 +37,11 @@ struct transfer {
     size_t length;
 };
 
+struct packet {
+    struct chain chain;
+    struct virtio_vsock_hdr header; /* a copy */
+};
+
 struct vsock {
     struct virtio_device device;
     vsock_dialled *dialled;
@@ -47,11 +54,12 @@ struct vsock {
     size_t reset_count;
 
     struct transfer sending, reading;
-    size_t packet_limit; /* of the read in flight */
-    struct chain sent_chain;
+    size_t packet_limit;                  /* of the read in flight */
+    struct packet sent[SENT_PACKETS_MAX]; /* whose payloads are in `sending` */
+    size_t sent_count, sent_part_count;
     struct window window;
-    struct iovec sent_chain_parts[VIRTQUEUE_SIZE_MAX];
-    struct iovec send_parts[VIRTQUEUE_SIZE_MAX];
+    struct iovec sent_chain_parts[SENT_PARTS_MAX];
+    struct iovec send_parts[SENT_PARTS_MAX];
     struct iovec read_parts[WINDOW_PARTS_MAX];
     struct port_pair resets[RESETS_MAX];
 };
@@ -183,30 +191,57 @@ static void sent(struct loop_operation *operation, int result)
 {
     struct vsock *vsock = CONTAINER_OF(operation, struct vsock, sending.operation);
     struct connection *connection = TAKE(vsock->sending.connection);
-    connection_forward(connection, &vsock->sent_chain.readable, vsock->sending.length, result);
-    virtqueue_complete(&vsock->device.queues[TRANSMIT_QUEUE], &vsock->sent_chain, 0);
+    for (const struct packet *packet = vsock->sent; packet < vsock->sent + vsock->sent_count;
+         packet++) {
+        int share = MIN(result, (int)packet->header.len);
+        connection_forward(connection, &packet->chain.readable, packet->header.len, share);
+        virtqueue_complete(&vsock->device.queues[TRANSMIT_QUEUE], &packet->chain, 0);
+        result -= MAX(share, 0);
+    }
+    vsock->sent_count = vsock->sent_part_count = 0;
     review_and_wake(connection);
 }
 
-static void forward_payload(struct vsock *vsock, struct connection *connection, size_t length)
+/* Into the first free place of `sent`, where it stays only if it is added to the send. */
+static struct error *pop_packet(struct vsock *vsock, struct packet **popped)
 {
-    const struct buffers *packet = &vsock->sent_chain.readable;
-    if (!connection_can_send_directly(connection)) {
-        connection_forward(connection, packet, length, 0);
-        return;
-    }
-    struct transfer *sending = &vsock->sending;
-    sending->connection = connection;
-    sending->length = length;
-    sending->message = (struct msghdr){
-        .msg_iov = vsock->send_parts,
-        .msg_iovlen = buffers_slice(packet, HEADER_BYTES, length, vsock->send_parts),
-    };
-    loop_send(vsock->device.loop, &sending->operation, connection->slot, &sending->message);
+    struct packet *packet = *popped = &vsock->sent[vsock->sent_count];
+    TRY(virtqueue_pop(&vsock->device.queues[TRANSMIT_QUEUE],
+                      vsock->sent_chain_parts + vsock->sent_part_count, &packet->chain));
+    const struct buffers *bytes = &packet->chain.readable;
+    if (!buffers_read(bytes, 0, &packet->header, HEADER_BYTES) ||
+        packet->header.len > bytes->size - HEADER_BYTES)
+        return error_guest("a packet of %zu bytes is shorter than it says", bytes->size);
+    return NULL;
 }
 
-static void handle_packet(struct vsock *vsock, const struct virtio_vsock_hdr *header)
+static void add_to_send(struct vsock *vsock, const struct packet *packet)
 {
+    struct transfer *sending = &vsock->sending;
+    sending->message.msg_iovlen +=
+        buffers_slice(&packet->chain.readable, HEADER_BYTES, packet->header.len,
+                      vsock->send_parts + sending->message.msg_iovlen);
+    sending->length += packet->header.len;
+    vsock->sent_part_count += packet->chain.readable.count + packet->chain.writable.count;
+    vsock->sent_count++;
+}
+
+static void forward_payload(struct vsock *vsock, struct connection *connection,
+                            const struct packet *packet)
+{
+    if (!connection_can_send_directly(connection)) {
+        connection_forward(connection, &packet->chain.readable, packet->header.len, 0);
+        return;
+    }
+    vsock->sending.connection = connection;
+    vsock->sending.length = 0;
+    vsock->sending.message = (struct msghdr){.msg_iov = vsock->send_parts};
+    add_to_send(vsock, packet);
+}
+
+static void handle_packet(struct vsock *vsock, const struct packet *packet)
+{
+    const struct virtio_vsock_hdr *header = &packet->header;
     struct port_pair ports = {header->dst_port, header->src_port};
     struct virtio_vsock_hdr reply = vsock_header(ports, VIRTIO_VSOCK_OP_RST);
     if (header->src_cid != reply.dst_cid || header->dst_cid != reply.src_cid)
@@ -218,7 +253,7 @@ static void handle_packet(struct vsock *vsock, const struct virtio_vsock_hdr *he
         if (header->op == VIRTIO_VSOCK_OP_RST)
             connection->known_to_guest = false;
         if (connection_handle(connection, header))
-            forward_payload(vsock, connection, header->len);
+            forward_payload(vsock, connection, packet);
         review(connection);
     } else if (header->op != VIRTIO_VSOCK_OP_RST) {
         if (!is_stream || header->op != VIRTIO_VSOCK_OP_REQUEST ||
@@ -227,21 +262,53 @@ static void handle_packet(struct vsock *vsock, const struct virtio_vsock_hdr *he
     }
 }
 
+/* Whether it is more data of the same stream, and the backlog could take all if the socket does
+ * not. */
+static bool continues_send(const struct vsock *vsock, const struct virtio_vsock_hdr *header)
+{
+    const struct virtio_vsock_hdr *first = &vsock->sent[0].header;
+    return header->src_cid == first->src_cid && header->dst_cid == first->dst_cid &&
+           header->src_port == first->src_port && header->dst_port == first->dst_port &&
+           header->type == first->type && header->op == first->op && header->len > 0 &&
+           header->len <= CONNECTION_BUFFER_BYTES - vsock->sending.length;
+}
+
+/* The packets that wait right behind the first go in the same send, which saves a turn for each. */
+static struct error *gather(struct vsock *vsock)
+{
+    struct virtqueue *queue = &vsock->device.queues[TRANSMIT_QUEUE];
+    while (vsock->sent_count < SENT_PACKETS_MAX &&
+           vsock->sent_part_count + VIRTQUEUE_SIZE_MAX <= SENT_PARTS_MAX &&
+           virtqueue_has_chain(queue)) {
+        struct packet *packet;
+        TRY(pop_packet(vsock, &packet));
+        if (!continues_send(vsock, &packet->header) ||
+            !connection_handle(vsock->sending.connection, &packet->header)) {
+            virtqueue_unpop(queue, 1);
+            break;
+        }
+        add_to_send(vsock, packet);
+    }
+    return NULL;
+}
+
 /* A guest that takes none of our replies is not listened to until it does (section 5.10.6.1). */
 static struct error *transmit(struct vsock *vsock)
 {
     struct virtqueue *queue = &vsock->device.queues[TRANSMIT_QUEUE];
-    while (!vsock->sending.connection && has_room_for_reset(vsock) && virtqueue_has_chain(queue)) {
-        TRY(virtqueue_pop(queue, vsock->sent_chain_parts, &vsock->sent_chain));
-        const struct buffers *packet = &vsock->sent_chain.readable;
-        struct virtio_vsock_hdr header;
-        if (!buffers_read(packet, 0, &header, sizeof header) ||
-            header.len > packet->size - sizeof header)
-            return error_guest("a packet of %zu bytes is shorter than it says", packet->size);
-
-        handle_packet(vsock, &header);
-        if (!vsock->sending.connection)
-            virtqueue_complete(queue, &vsock->sent_chain, 0);
+    struct transfer *sending = &vsock->sending;
+    while (!sending->connection && has_room_for_reset(vsock) && virtqueue_has_chain(queue)) {
+        struct packet *packet;
+        TRY(pop_packet(vsock, &packet));
+        handle_packet(vsock, packet);
+        if (sending->connection) {
+            struct error *error = gather(vsock);
+            review(sending->connection);
+            loop_send(vsock->device.loop, &sending->operation, sending->connection->slot,
+                      &sending->message);
+            return error;
+        }
+        virtqueue_complete(queue, &packet->chain, 0);
     }
     return NULL;
 }

@@ -67,12 +67,18 @@ static void guest_free(struct guest *guest)
 }
 DEFINE_AUTO(struct guest *, guest_free)
 
+static struct virtio_vsock_hdr header_of(const struct stream *stream, uint16_t operation,
+                                         uint32_t flags, uint32_t size)
+{
+    return (struct virtio_vsock_hdr){
+        VSOCK_GUEST_CID,          2,         PORT,  stream->host_port, size,
+        VIRTIO_VSOCK_TYPE_STREAM, operation, flags, stream->buffer,    stream->forwarded};
+}
+
 static void say(struct guest *guest, const struct stream *stream, uint16_t operation,
                 uint32_t flags, const void *data, uint32_t size)
 {
-    struct virtio_vsock_hdr header = {
-        VSOCK_GUEST_CID,          2,         PORT,  stream->host_port, size,
-        VIRTIO_VSOCK_TYPE_STREAM, operation, flags, stream->buffer,    stream->forwarded};
+    struct virtio_vsock_hdr header = header_of(stream, operation, flags, size);
     memcpy(mempcpy(guest->outgoing, &header, sizeof header), data ? data : "", size);
     struct driver_buffer parts[] = {{guest->outgoing, 30},
                                     {guest->outgoing + 30, HEADER_BYTES + size - 30}};
@@ -278,6 +284,33 @@ TEST(stalled_half_closed_connections_cost_no_worker_and_no_turn_and_hold_up_no_o
     for (size_t i = ARRAY_SIZE(streams); i-- > 0;) {
         ck_assert_uint_eq(host_read(guest, &streams[i], actual, sizeof actual), sizeof data);
         ck_assert(memcmp(actual, data, sizeof data) == 0);
+    }
+}
+
+TEST(packets_offered_together_reach_their_own_streams_in_order_though_the_socket_takes_only_some)
+{
+    static const size_t owners[] = {0, 0, 0, 0, 1, 1, 0, 0, 1, 0};
+    static uint8_t data[2][256 * KIB], actual[256 * KIB];
+    AUTO(guest_free) struct guest *guest = guest_new();
+    struct stream streams[] = {open_stream(guest), open_stream(guest)};
+    size_t sizes[2] = {0};
+    unit_pattern(data, sizeof data, 4);
+    for (size_t i = 0; i < ARRAY_SIZE(owners); i++) {
+        size_t owner = owners[i], size = 20000 + i;
+        struct virtio_vsock_hdr header = header_of(&streams[owner], OP(RW), 0, (uint32_t)size);
+        uint8_t *packet = driver_allocate(guest->driver, HEADER_BYTES + size);
+        memcpy(mempcpy(packet, &header, HEADER_BYTES), data[owner] + sizes[owner], size);
+        driver_offer(guest->driver, TRANSMIT, &(struct driver_buffer){packet, HEADER_BYTES + size},
+                     1);
+        sizes[owner] += size;
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(owners); i++)
+        driver_await(guest->driver, TRANSMIT);
+
+    for (size_t i = 0; i < ARRAY_SIZE(streams); i++) {
+        say(guest, &streams[i], OP(SHUTDOWN), VIRTIO_VSOCK_SHUTDOWN_SEND, NULL, 0);
+        ck_assert_uint_eq(host_read(guest, &streams[i], actual, sizeof actual), sizes[i]);
+        ck_assert(memcmp(actual, data[i], sizes[i]) == 0);
     }
 }
 
