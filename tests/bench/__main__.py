@@ -8,13 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import breakdown, chart, latency, report, scaling, snapshots, throughput
+from tests.bench import breakdown, chart, latency, queues, report, scaling, snapshots, throughput
 from tests.bench.arena import EMULATED, Arena
 from tests.bench.firecracker import firecracker_version
 from tests.bench.qemu import qemu_version
 
 MODULES = latency, throughput, breakdown, scaling, snapshots
 MEASURES = {measure.__name__: measure for module in MODULES for measure in module.MEASURES}
+NAMES = [*MEASURES, "queues"]
 
 
 def parse_arguments():
@@ -24,27 +25,33 @@ def parse_arguments():
     parser.add_argument("--firecracker", type=lambda path: Path(path).resolve())
     parser.add_argument("--image", choices=["default", "debian"], default="default")
     parser.add_argument("--without-qemu", action="store_true")
+    parser.add_argument("--queues-output", default="", help=argparse.SUPPRESS)
     parser.add_argument("measures", nargs="*", metavar="MEASURE")
     arguments = parser.parse_args()
-    if unknown := set(arguments.measures) - set(MEASURES):
-        parser.error(f"no measure {', '.join(unknown)}; there are {', '.join(MEASURES)}")
+    if unknown := set(arguments.measures) - set(NAMES):
+        parser.error(f"no measure {', '.join(unknown)}; there are {', '.join(NAMES)}")
     if arguments.firecracker and not os.access(arguments.firecracker, os.X_OK):
         parser.error(f"--firecracker: {arguments.firecracker} is no program that this host can see")
     return arguments
 
 
 def describe_host(arguments):
-    peers = {} if arguments.without_qemu else {"QEMU": qemu_version()}
+    needs_kvm = set(arguments.measures) != {"queues"}
+    peers = {} if arguments.without_qemu or not needs_kvm else {"QEMU": qemu_version()}
     if arguments.firecracker:
         peers["Firecracker"] = firecracker_version(arguments.firecracker)
     host = {"emulated": EMULATED, "kernel": platform.release(), "processors": os.cpu_count()}
     kind = "An emulated host, whose times say little about hardware" if EMULATED else "KVM"
+    kind = kind if needs_kvm else "Without KVM"
     versions = "".join(f", {name} {version}" for name, version in peers.items())
     return {**host, "peers": peers}, f"{kind}: Linux {host['kernel'].split('+')[0]}{versions}"
 
 
 def take(arguments):
-    for name in arguments.measures or MEASURES:
+    for name in arguments.measures or NAMES:
+        if name == "queues":
+            yield from queues.figures(arguments.queues_output)
+            continue
         with (
             tempfile.TemporaryDirectory() as directory,
             Arena(Path(directory), arguments) as arena,
