@@ -26,6 +26,12 @@ if not sanitized
 endif
 static_link_args = sanitized ? [] : ['-static-pie']
 
+# Packed relocations are a twentieth of the size. A C library that names them can also apply them.
+compiler = meson.get_compiler('c')
+if not sanitized and compiler.has_header_symbol('elf.h', 'DT_RELR')
+  static_link_args += compiler.get_supported_link_arguments('-Wl,-z,pack-relative-relocs')
+endif
+
 if get_option('fuzz')
   add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
   add_project_link_arguments('-fsanitize=fuzzer-no-link', language: 'c')

@@ -7,7 +7,7 @@
 #include "base/io.h"
 
 #define LOOK_AGAIN_US 20000
-#define PATIENCE_US 1000000
+#define PATIENCE_US 10000000
 
 /* The count of runnable threads includes this one. */
 static bool has_idle_processor(void)
@@ -20,9 +20,8 @@ static bool has_idle_processor(void)
 }
 
 /* A lower priority would be simpler, but the processes that such work starts would inherit it. */
-void leisure_await(const atomic_bool *stopping)
+void leisure_await(uint64_t due_us, const atomic_bool *stopping)
 {
-    uint64_t deadline_us = monotonic_us() + PATIENCE_US;
-    while (!*stopping && !has_idle_processor() && monotonic_us() < deadline_us)
+    while (!*stopping && monotonic_us() < due_us + PATIENCE_US && !has_idle_processor())
         usleep(LOOK_AGAIN_US);
 }

@@ -2,6 +2,10 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdint.h>
 
-/* Returns once a processor is idle or `*stopping` is set, and on a busy host after a second. */
-void leisure_await(const atomic_bool *stopping);
+/*
+ * Returns once a processor is idle or `*stopping` is set, or else ten seconds after `due_us`, the
+ * monotonic time since which there has been work.
+ */
+void leisure_await(uint64_t due_us, const atomic_bool *stopping);

@@ -188,19 +188,21 @@ static void add_one(struct spares *spares, struct machine_size size)
 static void *keep_stock(void *argument)
 {
     struct spares *spares = argument;
+    uint64_t due_us = monotonic_us();
     HOLD(&spares->lock);
     while (!spares->stopping || !SLIST_EMPTY(&spares->unwanted)) {
         if (!SLIST_EMPTY(&spares->unwanted)) {
             discard_one(spares);
         } else if (shelf_in_need(spares)) {
             pthread_mutex_unlock(&spares->lock);
-            leisure_await(&spares->stopping);
+            leisure_await(due_us, &spares->stopping);
             pthread_mutex_lock(&spares->lock);
             const struct shelf *shelf = shelf_in_need(spares);
             if (shelf)
                 add_one(spares, shelf->size);
         } else {
             pthread_cond_wait(&spares->changed, &spares->lock);
+            due_us = monotonic_us();
         }
     }
     return NULL;

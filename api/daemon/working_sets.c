@@ -5,6 +5,7 @@
 #include "api/daemon/fleet.h"
 #include "api/daemon/leisure.h"
 #include "api/daemon/rehearsal.h"
+#include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -152,7 +153,7 @@ static void *rehearse_in_turn(void *argument)
     while (await_turn(sets)) {
         AUTO(vm_release) struct vm *understudy = sets->understudy;
         AUTO_HINTS struct hypervisor_hints hints = HYPERVISOR_NO_HINTS;
-        leisure_await(&sets->stopping);
+        leisure_await(monotonic_us(), &sets->stopping);
         /* Whatever is wrong with the layer or its guest, a client's own restore will tell. */
         AUTO(error_free) struct error *error = rehearsal_run(understudy, &hints);
 

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+from tests.bench import sockets
 from tests.bench.figures import Figure, timed_ms
 from tests.bench.latency import SETTLE_S
 
@@ -14,14 +15,23 @@ IDLE_S = 30
 def call(arena):
     vm = arena.cloche.create().with_probe()
     time.sleep(SETTLE_S)
-    route, body = f"{vm.route}/exec", b'{"argv":["/bin/true"]}'
+    stream = sockets.dial(arena.cloche.directory / "socket")
+    arena.callback(stream.close)
+    request = sockets.request("POST", f"/v1{vm.route}/exec", b'{"argv":["/bin/true"]}')
+
+    def exchange():
+        """Python's own work would be a tenth of the time."""
+        stream.sendall(request)
+        answer = sockets.receive_some(stream)
+        return answer if answer.endswith(b"}\n") else answer + sockets.receive_some(stream)
+
     calls, spawns = [], []
     for _ in range(arena.rounds(10)):
         spawns += (
             float(line) * 1e3 for line in vm.run("probe", "spawn", "/bin/true", "20").split()
         )
         for _ in range(20):
-            took, answer = timed_ms(lambda: arena.cloche.exchange("POST", route, body))
+            took, answer = timed_ms(exchange)
             assert b'"exit_code":0' in answer
             calls.append(took)
     yield Figure("exec of true over HTTP", median(calls), "ms")

@@ -21,10 +21,14 @@ def receive_some(stream):
     return piece
 
 
+def request(method, route, body):
+    head = f"{method} {route} HTTP/1.1\r\nHost: vm\r\nContent-Length: {len(body)}\r\n\r\n"
+    return head.encode() + body
+
+
 def exchange(stream, method, route, body=b""):
     """The answer's body, unparsed."""
-    head = f"{method} {route} HTTP/1.1\r\nHost: vm\r\nContent-Length: {len(body)}\r\n\r\n"
-    stream.sendall(head.encode() + body)
+    stream.sendall(request(method, route, body))
     received = b""
     while b"\r\n\r\n" not in received:
         received += receive_some(stream)
