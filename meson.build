@@ -21,9 +21,7 @@ add_project_link_arguments('-Wl,--gc-sections,-z,relro,-z,now', language: 'c')
 
 # The sanitizers' run-time libraries cannot be linked statically.
 sanitized = get_option('b_sanitize') != 'none'
-if not sanitized
-  add_project_arguments('-D_FORTIFY_SOURCE=2', language: 'c')
-endif
+add_project_arguments(sanitized ? '-fno-sanitize-recover=all' : '-D_FORTIFY_SOURCE=2', language: 'c')
 static_link_args = sanitized ? [] : ['-static-pie']
 
 # Packed relocations are a twentieth of the size. A C library that names them can also apply them.

@@ -112,7 +112,7 @@ static struct error *leave_snapshot(struct vm *vm, const char *kind)
 
 static struct error *boot_as_pioneer(struct vm *vm, const json_t *request, struct pioneer *pioneer)
 {
-    struct error *error = launch_boot(vm, request);
+    struct error *error = launch_boot(vm, request, true);
     /* Without the snapshot the VM is as good, and only the next one slower. */
     if (!error)
         log_error(error_wrap(leave_snapshot(vm, pioneer->kind), "save a boot snapshot"));

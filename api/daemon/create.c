@@ -107,7 +107,7 @@ static struct error *run_machine(struct vm *vm, const json_t *request)
         TRY(hypervisor_resume(vm->hypervisor));
     } else {
         TRY(boot_snapshots_apply(request) ? boot_snapshots_start(vm, request)
-                                          : launch_boot(vm, request));
+                                          : launch_boot(vm, request, false));
     }
     return identity_send(vm, launch_timeout_ms(request));
 }

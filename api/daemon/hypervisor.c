@@ -210,7 +210,10 @@ static struct error *say_hello(struct hypervisor *hypervisor, int events,
     AUTO_MESSAGE_FDS struct message_fds fds = {0};
     begin(&exchange, hypervisor);
     attach(&exchange, ROLE_EVENTS, events);
-    TRY(finish(&exchange, CONTROL_HELLO, reply, &fds));
+    /* Whatever it blames, the fault is this process's alone. */
+    AUTO(error_free) struct error *error = finish(&exchange, CONTROL_HELLO, reply, &fds);
+    if (error)
+        return error_new(ERROR_GUEST, 0, "vm_died", "%s", error->message);
     /* Only a memory file has seals, and reading one never blocks. */
     if (fds.count != 1 || fcntl(fds.fds[0], F_GET_SEALS) < 0)
         return error_new(ERROR_GUEST, 0, "vm_died", "the VM's process has no console");

@@ -185,14 +185,15 @@ int64_t launch_timeout_ms(const json_t *request)
     return json_integer_at(request, "boot_timeout_ms", DEFAULT_BOOT_TIMEOUT_MS);
 }
 
-struct error *launch_boot(struct vm *vm, const json_t *request)
+struct error *launch_boot(struct vm *vm, const json_t *request, bool to_be_saved)
 {
     uint64_t grow_to = 0;
     TRY(load_kernel(vm, request, &grow_to));
     TRY(limit_machine(vm));
     TRY(hypervisor_resume(vm->hypervisor));
     TRY(await_agent(vm, launch_timeout_ms(request)));
-    return identity_send_common(vm, grow_to, launch_timeout_ms(request));
+    return to_be_saved || grow_to ? identity_send_common(vm, grow_to, launch_timeout_ms(request))
+                                  : NULL;
 }
 
 /* Moves the console's last lines to the start of `text`, without carriage returns or escapes. */

@@ -4,8 +4,8 @@
 
 #include "api/daemon/vm.h"
 
-/* Boots it as `request` says, until the guest has what all VMs of its kind share. */
-MUST_CHECK struct error *launch_boot(struct vm *vm, const json_t *request);
+/* Boots it as `request` says. One that is `to_be_saved` is given what all VMs of its kind share. */
+MUST_CHECK struct error *launch_boot(struct vm *vm, const json_t *request, bool to_be_saved);
 
 /* Restores its head, and leaves the machine paused. */
 MUST_CHECK struct error *launch_restore(struct vm *vm);

@@ -106,7 +106,5 @@ int vsock_bridge_dial(struct vm *vm, uint32_t port)
     AUTO_FREE char *path = bridge_path(vm) ? text_format("%s_%u", bridge_path(vm), port) : NULL;
     if (path)
         error_free(unix_connect(path, SOCK_NONBLOCK, &fd));
-    if (fd >= 0)
-        fcntl(fd, F_SETFL, 0);
     return fd;
 }
