@@ -35,11 +35,9 @@ def parts_of(cloche, request):
     before = processor_times(cloche.process.pid)
     request_ms, vm = timed_ms(request)
     parts = Counter({"the request": request_ms, "the first command": timed_ms(vm.first_command)[0]})
-    vm.post("/pause")
     for thread, (name, used_ms) in processor_times(cloche.process.pid).items():
         if thread in before and name in THREADS:
             parts[f"processor time of the {THREADS[name]}"] += used_ms - before[thread][1]
-    vm.post("/resume")
     return parts, vm
 
 
