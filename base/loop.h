@@ -65,8 +65,8 @@ struct loop_operation {
     bool busy; /* started, and not yet complete */
 
     /* The rest is the loop's. */
-    struct io_uring_sqe request;
     bool waits, in_kernel, queued, interrupt, cancelled, restarting;
+    struct io_uring_sqe request;
     TAILQ_ENTRY(loop_operation) queue_link;
     LIST_ENTRY(loop_operation) waiting_link;
 };

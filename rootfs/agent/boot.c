@@ -198,6 +198,9 @@ struct error *boot(struct identity_files *files, int *cgroup_fd)
     if (files->random < 0)
         return error_host(errno, "open /dev/urandom");
 
+    /* It would wake an idle guest twice a second, and each page that it moves has to be saved. */
+    error_free(write_text("/proc/sys/vm/compaction_proactiveness", "0"));
+
     /* As under Docker, any user may listen on any port and may ping. */
     log_error(write_text("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"));
     log_error(write_text("/proc/sys/net/ipv4/ping_group_range", "0 2147483647"));

@@ -10,7 +10,9 @@ from abc import abstractmethod
 
 from tests.bench.contender import Contender, Vm
 
-KERNEL_ARGUMENTS = "rdinit=/cloche-agent quiet reboot=t panic=-1 swiotlb=noforce 8250.nr_uarts=0"
+KERNEL_ARGUMENTS = (
+    "rdinit=/cloche-agent quiet reboot=t panic=-1 swiotlb=noforce tsc=nowatchdog 8250.nr_uarts=0"
+)
 
 
 def copy_sparse(source, target, *, durable=False):

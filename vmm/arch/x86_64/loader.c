@@ -25,9 +25,10 @@
  * A panic reboots at once, and with "panic_warm" Linux first leaves this mark for the BIOS. That
  * tells a panic from a reboot even in a kernel that has no driver for the panic device. Our
  * devices reach all of memory, so a large guest can spare the 64 MiB that it would clear for
- * "swiotlb".
+ * "swiotlb". The TSC's watchdog would wake an idle guest twice a second, and kvm-clock needs none.
  */
-#define MACHINE_CMDLINE "console=ttyS0 reboot=acpi,panic_warm panic=-1 swiotlb=noforce"
+#define MACHINE_CMDLINE                                                                            \
+    "console=ttyS0 reboot=acpi,panic_warm panic=-1 swiotlb=noforce tsc=nowatchdog"
 #define WARM_BOOT_MARK_ADDRESS 0x472
 #define WARM_BOOT_MARK 0x1234
 

@@ -56,8 +56,9 @@ TEST(an_elf_kernel_is_loaded_with_its_initrds_command_line_and_memory_map)
     ck_assert_uint_eq(parameters->hdr.ramdisk_size, 16);
     ck_assert_uint_eq(parameters->hdr.ramdisk_image, 2 * GIB - 4096);
     ck_assert_mem_eq(at(parameters->hdr.ramdisk_image), "first\0\0\0second", 14);
-    ck_assert_str_eq(at(parameters->hdr.cmd_line_ptr),
-                     "console=ttyS0 reboot=acpi,panic_warm panic=-1 swiotlb=noforce quiet");
+    ck_assert_str_eq(
+        at(parameters->hdr.cmd_line_ptr),
+        "console=ttyS0 reboot=acpi,panic_warm panic=-1 swiotlb=noforce tsc=nowatchdog quiet");
     ck_assert_uint_eq(parameters->e820_entries, 4);
     ck_assert_uint_eq(parameters->e820_table[2].addr + parameters->e820_table[2].size, 3 * GIB);
     ck_assert_uint_eq(parameters->e820_table[3].addr, 4 * GIB);
