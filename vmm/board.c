@@ -1,6 +1,7 @@
 #include "vmm/board.h"
 
 #include <linux/virtio_mmio.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -133,6 +134,9 @@ static struct error *plug_drive(struct board *board, const struct board_backends
 static void *loop_main(void *argument)
 {
     prctl(PR_SET_NAME, "io");
+    /* Where it shares a processor with a vCPU, it would preempt that for each request of a burst.
+     */
+    (void)sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     struct error *error = confine_thread(&filter_io);
     /* With no loop there are no devices, and a call would wait for ever. */
     log_error(error ? error : loop_run(argument));

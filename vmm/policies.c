@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/if_tun.h>
 
+#include <sched.h>
 #include <sys/mman.h>
 
 #include "vmm/kvm.h"
@@ -81,6 +82,8 @@ static const struct seccomp_rule build[] = {
 };
 
 static const struct seccomp_rule setup[] = {
+    ALLOW_IF(sched_setscheduler, "the I/O thread's own",
+             ARGUMENT_IS(0, 0), ARGUMENT_IS(1, SCHED_BATCH)),
     ALLOW_IOCTL(KVM_CREATE_VM, "the machine"),
     ALLOW_IOCTL(KVM_CREATE_VCPU, "its processors"),
     ALLOW_IOCTL(KVM_GET_VCPU_MMAP_SIZE, "their shared pages"),

@@ -37,7 +37,7 @@ def disk(arena):
                 for name, vm in vms.items()
             }
             comparison = Comparison(f"disk, {pattern} {direction}", "MiB/s", at_least=1.2)
-            take_turns(comparison, arena.rounds(5), trials)
+            take_turns(comparison, arena.rounds(11), trials)
             if "Async" in trials:
                 samples, counts = comparison.samples.pop("Async"), comparison.counts.pop("Async")
                 if median(samples) > comparison.median("Firecracker"):
@@ -80,7 +80,7 @@ def streams(arena):
         for direction, sizes in {"to the guest": (size, 0), "from the guest": (0, size)}.items():
             trials = {name: partial(trial, dial[name], sizes) for name in dial}
             comparison = Comparison(f"{kind}, {direction}", "MiB/s", at_least=1.2)
-            yield take_turns(comparison, arena.rounds(5), trials)
+            yield take_turns(comparison, arena.rounds(11), trials)
 
 
 def dial_tcp(arena, contender):
