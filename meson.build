@@ -42,6 +42,7 @@ subdir('base')
 subdir('devices')
 subdir('vmm')
 subdir('rootfs')
+subdir('gateway')
 subdir('api')
 
 # Here, so that the program lies at the top of the build directory, above its assets.
