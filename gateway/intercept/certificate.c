@@ -1,0 +1,162 @@
+#include "gateway/intercept/certificate.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/rand.h>
+#include <openssl/x509v3.h>
+
+enum {
+    AUTHORITY_DAYS = 20 * 365,
+    HOST_DAYS = 90,
+    SERIAL_BITS = 127,
+};
+
+DEFINE_AUTO(BIGNUM *, BN_free)
+DEFINE_AUTO(GENERAL_NAMES *, GENERAL_NAMES_free)
+DEFINE_AUTO(X509_EXTENSION *, X509_EXTENSION_free)
+
+const char *openssl_reason(void)
+{
+    const char *reason = ERR_reason_error_string(ERR_peek_error());
+    ERR_clear_error();
+    return reason ? reason : "no reason given";
+}
+
+struct error *openssl_error(const char *operation)
+{
+    return error_host(0, "%s: %s", operation, openssl_reason());
+}
+
+void identity_release(struct identity *identity)
+{
+    X509_free(identity->certificate);
+    EVP_PKEY_free(identity->key);
+    *identity = (struct identity){0};
+}
+
+/* Given no passphrase, OpenSSL would ask the terminal for that of an encrypted block. */
+static char no_passphrase[] = "";
+
+struct error *identity_read(const char *pem, struct identity *identity)
+{
+    AUTO(BIO_free) BIO *text = BIO_new_mem_buf(pem, -1);
+    if (!text || !(identity->certificate = PEM_read_bio_X509(text, NULL, NULL, no_passphrase)))
+        return openssl_error("read the authority's certificate");
+    if (!(identity->key = PEM_read_bio_PrivateKey(text, NULL, NULL, no_passphrase)) ||
+        !X509_check_private_key(identity->certificate, identity->key))
+        return openssl_error("read the authority's key");
+    return NULL;
+}
+
+struct error *key_create(EVP_PKEY **key)
+{
+    *key = EVP_PKEY_Q_keygen(NULL, NULL, "EC", "P-256");
+    return *key ? NULL : openssl_error("make a key");
+}
+
+static bool add_name(X509 *certificate, int field, const char *text)
+{
+    return X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), field, MBSTRING_ASC,
+                                      (const uint8_t *)text, -1, -1, 0);
+}
+
+static bool add_extension(X509 *certificate, X509 *issuer, int kind, const char *value)
+{
+    X509V3_CTX context = {0};
+    X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
+    AUTO(X509_EXTENSION_free)
+    X509_EXTENSION *extension = X509V3_EXT_nconf_nid(NULL, &context, kind, value);
+    return extension && X509_add_ext(certificate, extension, -1);
+}
+
+/* Not through add_extension, in whose syntax a comma would begin another name. */
+static bool add_host(X509 *certificate, const char *host)
+{
+    AUTO(GENERAL_NAMES_free) GENERAL_NAMES *names = GENERAL_NAMES_new();
+    GENERAL_NAME *name = a2i_GENERAL_NAME(NULL, NULL, NULL, GEN_DNS, host, 0);
+    if (!names || !name || !sk_GENERAL_NAME_push(names, name)) {
+        GENERAL_NAME_free(name);
+        return false;
+    }
+    return X509_add1_ext_i2d(certificate, NID_subject_alt_name, names, 0, 0) == 1;
+}
+
+static bool fill_common_fields(X509 *certificate, EVP_PKEY *key, long days)
+{
+    AUTO(BN_free) BIGNUM *serial = BN_new();
+    return serial && BN_rand(serial, SERIAL_BITS, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) &&
+           BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate)) &&
+           X509_set_version(certificate, X509_VERSION_3) &&
+           X509_gmtime_adj(X509_getm_notBefore(certificate), -DAY_SECONDS) &&
+           X509_gmtime_adj(X509_getm_notAfter(certificate), days * DAY_SECONDS) &&
+           X509_set_pubkey(certificate, key) &&
+           add_name(certificate, NID_organizationName, "Cloche") &&
+           add_extension(certificate, certificate, NID_subject_key_identifier, "hash");
+}
+
+static bool sign(X509 *certificate, X509 *issuer, EVP_PKEY *issuer_key)
+{
+    return X509_set_issuer_name(certificate, X509_get_subject_name(issuer)) &&
+           add_extension(certificate, issuer, NID_authority_key_identifier, "keyid:always") &&
+           X509_sign(certificate, issuer_key, EVP_sha256()) > 0;
+}
+
+struct error *certificate_for_authority(EVP_PKEY *key, X509 **certificate)
+{
+    /* Verifiers look an issuer up by name, and one guest may trust the authorities of two hosts. */
+    uint64_t tag;
+    char name[ub_common_name];
+    if (RAND_bytes((uint8_t *)&tag, sizeof(tag)) != 1)
+        return openssl_error("name the authority");
+    snprintf(name, sizeof(name), "Cloche gateway %016" PRIx64, tag);
+
+    AUTO(X509_free) X509 *made = X509_new();
+    if (!made || !fill_common_fields(made, key, AUTHORITY_DAYS) ||
+        !add_name(made, NID_commonName, name) ||
+        !add_extension(made, made, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") ||
+        !add_extension(made, made, NID_key_usage, "critical,keyCertSign,cRLSign") ||
+        !sign(made, made, key))
+        return openssl_error("make the authority's certificate");
+    *certificate = TAKE(made);
+    return NULL;
+}
+
+struct error *certificate_for_host(const struct identity *authority, const char *host,
+                                   EVP_PKEY *key, X509 **certificate)
+{
+    X509 *issuer = authority->certificate;
+    AUTO(X509_free) X509 *made = X509_new();
+    if (!made || !fill_common_fields(made, key, HOST_DAYS) ||
+        (strlen(host) <= ub_common_name && !add_name(made, NID_commonName, host)) ||
+        !add_host(made, host) ||
+        !add_extension(made, issuer, NID_basic_constraints, "critical,CA:FALSE") ||
+        !add_extension(made, issuer, NID_key_usage, "critical,digitalSignature") ||
+        !add_extension(made, issuer, NID_ext_key_usage, "serverAuth") ||
+        !sign(made, issuer, authority->key))
+        return openssl_error("make a host's certificate");
+    *certificate = TAKE(made);
+    return NULL;
+}
+
+struct error *certificates_trust(X509_STORE *store, struct span pem)
+{
+    AUTO(BIO_free) BIO *text = BIO_new_mem_buf(pem.data, (int)MIN(pem.size, INT_MAX));
+    if (!text)
+        return openssl_error("read certificates");
+    ERR_clear_error();
+    size_t count = 0;
+    for (;; count++) {
+        AUTO(X509_free) X509 *certificate = PEM_read_bio_X509_AUX(text, NULL, NULL, no_passphrase);
+        if (!certificate)
+            break;
+        if (!X509_STORE_add_cert(store, certificate))
+            return openssl_error("trust a certificate");
+    }
+    if (ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
+        return error_input("invalid_certificate", "certificate %zu is broken: %s", count + 1,
+                           openssl_reason());
+    ERR_clear_error();
+    return count ? NULL : error_input("invalid_certificate", "found no certificate in PEM form");
+}
