@@ -144,6 +144,7 @@ static struct error *boot(struct host *host)
         .disk = options->disk,
         .durable = plan_find(options->plan, PLAN_STATE_DISK) != NULL,
         .verbose = host->verbose,
+        .uplink = plan_find(options->plan, PLAN_UPLINK) != NULL,
     };
     TRY(qemu_start(&qemu_options, &host->qemu));
     host->deadline_us = monotonic_us() + BOOT_TIMEOUT_S * US_PER_S;

@@ -28,7 +28,15 @@ enum plan_item {
     PLAN_ARGUMENT = 'a',
     PLAN_VARIABLE = 'e',
     PLAN_SOCKET = 's', /* the Unix socket that the command will listen on, if it is a server */
+    PLAN_UPLINK = 'u', /* without a value: there is a way out, through QEMU's user networking */
 };
+
+/* The uplink's network lies in the range for benchmarks (RFC 2544), where it hides no real host. */
+#define UPLINK_NETWORK "198.19.255.0"
+#define UPLINK_MASK "255.255.255.0"
+#define UPLINK_ROUTER "198.19.255.2"   /* also stands for the machine's loopback */
+#define UPLINK_RESOLVER "198.19.255.3" /* stands for the machine's resolver */
+#define UPLINK_ADDRESS "198.19.255.15"
 
 /* The names of the 9p devices. Both export the machine's root. */
 #define SHARE_TAG_LIVE "live"

@@ -145,7 +145,16 @@ static void add_share(struct command_line *line, const char *tag)
     add_option(line, "-device", "virtio-9p-pci,fsdev=%s,mount_tag=%s", tag, tag);
 }
 
-/* There is no network device. The port comes first, which makes it /dev/vport0p1. */
+/* QEMU dials out as any program of this user would, and listens on nothing. */
+static void add_uplink(struct command_line *line)
+{
+    add_option(line, "-netdev",
+               "user,id=uplink,ipv6=off,net=" UPLINK_NETWORK "/" UPLINK_MASK ",host=" UPLINK_ROUTER
+               ",dns=" UPLINK_RESOLVER);
+    add_option(line, "-device", "virtio-net-pci,netdev=uplink,romfile=");
+}
+
+/* The port comes first, which makes it /dev/vport0p1. */
 static void add_devices(struct command_line *line, const struct qemu_options *options, int link)
 {
     add_option(line, "-serial", "stdio");
@@ -160,6 +169,8 @@ static void add_devices(struct command_line *line, const struct qemu_options *op
     add_option(line, "-device", "virtio-blk-pci,drive=disk");
     add_share(line, SHARE_TAG_LIVE);
     add_share(line, SHARE_TAG_CACHED);
+    if (options->uplink)
+        add_uplink(line);
 }
 
 struct error *qemu_start(const struct qemu_options *options, struct qemu *qemu)

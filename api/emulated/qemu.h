@@ -14,6 +14,7 @@ struct qemu_options {
     int disk;
     bool durable; /* whether a flush of the disk reaches the machine's storage */
     bool verbose; /* whether the kernel prints all of its log, or only its errors */
+    bool uplink;  /* whether it has a network device */
 };
 
 struct qemu {

@@ -25,6 +25,14 @@ static struct error *add_mounts(struct buffer *plan)
     return plan_add(plan, PLAN_STATE_DISK, INNER_DISK);
 }
 
+/* The inner daemon's own loopback and resolv.conf lead nowhere, so it is told what does. */
+static struct error *add_uplink(struct buffer *plan)
+{
+    TRY(plan_add(plan, PLAN_UPLINK, ""));
+    TRY(plan_add(plan, PLAN_VARIABLE, "CLOCHE_HOST_LOOPBACK=" UPLINK_ROUTER));
+    return plan_add(plan, PLAN_VARIABLE, "CLOCHE_HOST_RESOLVER=" UPLINK_RESOLVER);
+}
+
 static struct error *add_command(struct buffer *plan, const char *const *more)
 {
     AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
@@ -67,6 +75,7 @@ struct error *emulated_serve(const struct emulated_serve_options *options)
     AUTO_BUFFER struct buffer plan = {0};
     AUTO_CLOSE int disk = -1;
     TRY(add_mounts(&plan));
+    TRY(add_uplink(&plan));
     TRY(add_command(&plan, options->arguments));
     TRY(disk_open_persistent(options->state_dir, &disk));
 

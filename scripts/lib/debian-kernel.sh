@@ -2,7 +2,8 @@
 # shellcheck shell=bash disable=SC2154  # common.sh sets $cache and $out
 
 # What the emulated host loads, besides what these depend on. ext4 asks for its checksum by name.
-emulated_host_modules=(virtio_blk 9pnet_virtio 9p crc32c_generic ext4 kvm-amd tun veth loop vhost_vsock vhost_net)
+emulated_host_modules=(virtio_blk virtio_net 9pnet_virtio 9p crc32c_generic ext4 kvm-amd tun veth
+    loop vhost_vsock vhost_net)
 
 # The package that the flavour (amd64, cloud-amd64) stands for today, or nothing.
 kernel_package() {

@@ -1,10 +1,12 @@
 #include "api/emulated/init/system.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
 #include <net/if.h>
+#include <net/route.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,6 +22,7 @@
 #define NEW_ROOT "/root"
 #define LINK_DEVICE "/dev/vport0p1"
 #define DISK_DEVICE "/dev/vda"
+#define UPLINK_DEVICE "eth0"
 #define SHARE_OPTIONS "trans=virtio,version=9p2000.L,msize=512000,access=any,cache="
 
 static struct error *make_directories(const char *path)
@@ -126,15 +129,42 @@ static struct error *mount_plan(const struct buffer *plan)
     return NULL;
 }
 
-static struct error *start_network(const char *hostname)
+static struct sockaddr ipv4(const char *text)
 {
+    union {
+        struct sockaddr_in inet;
+        struct sockaddr any;
+    } address = {.inet = {.sin_family = AF_INET, .sin_addr.s_addr = inet_addr(text)}};
+    return address.any;
+}
+
+static struct error *start_uplink(int fd)
+{
+    struct ifreq address = {.ifr_name = UPLINK_DEVICE, .ifr_addr = ipv4(UPLINK_ADDRESS)};
+    struct ifreq mask = {.ifr_name = UPLINK_DEVICE, .ifr_netmask = ipv4(UPLINK_MASK)};
+    struct ifreq up = {.ifr_name = UPLINK_DEVICE, .ifr_flags = IFF_UP};
+    struct rtentry route = {
+        .rt_dst = ipv4("0.0.0.0"),
+        .rt_genmask = ipv4("0.0.0.0"),
+        .rt_gateway = ipv4(UPLINK_ROUTER),
+        .rt_flags = RTF_UP | RTF_GATEWAY,
+    };
+    if (ioctl(fd, SIOCSIFADDR, &address) < 0 || ioctl(fd, SIOCSIFNETMASK, &mask) < 0 ||
+        ioctl(fd, SIOCSIFFLAGS, &up) < 0 || ioctl(fd, SIOCADDRT, &route) < 0)
+        return error_host(errno, "bring up the uplink");
+    return NULL;
+}
+
+static struct error *start_network(const struct buffer *plan)
+{
+    const char *hostname = plan_find(plan, PLAN_HOSTNAME);
     AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
         return error_host(errno, "bring up the loopback interface");
     if (hostname && sethostname(hostname, strlen(hostname)) < 0)
         return error_host(errno, "set the host name");
-    return NULL;
+    return plan_find(plan, PLAN_UPLINK) ? start_uplink(fd) : NULL;
 }
 
 /* The port appears, and later connects, on messages from QEMU. The launcher limits the wait. */
@@ -155,7 +185,7 @@ struct error *system_start(const struct buffer *plan, int *link)
     TRY(mount_at("", "/dev", "devtmpfs", "devtmpfs", 0, NULL));
     TRY(load_modules());
     TRY(mount_plan(plan));
-    TRY(start_network(plan_find(plan, PLAN_HOSTNAME)));
+    TRY(start_network(plan));
     *link = open_link();
     return NULL;
 }
