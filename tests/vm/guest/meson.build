@@ -1,5 +1,5 @@
 # A program that the tests and the benchmark copy into guests. Only the vector workers need AVX2.
-executable('probe', 'load.c', 'probe.c', 'sockets.c', 'stamps.c',
+executable('probe', 'load.c', 'outbound.c', 'probe.c', 'sockets.c', 'stamps.c',
   link_with: static_library('workers', 'workers.c',
     c_args: meson.get_compiler('c').get_supported_arguments('-mavx2'),
     include_directories: top),

@@ -15,6 +15,11 @@ static const struct {
     {"hold", 4, command_hold},     /* tcp|vsock PORT SIZE PATH: see there */
     {"dial", 1, command_dial},     /* PORT: echoes on a vsock connection to the host */
     {"bulk", 2, command_bulk},     /* tcp|vsock PORT: takes and sends bytes, in the background */
+    {"relay", 1, command_relay},   /* PORT: dials for its clients, in the background */
+    {"await", 2, command_await},   /* ADDRESS PORT */
+    {"ask", 2, command_ask},       /* ADDRESS PORT */
+    {"frame", 1, command_frame},   /* INTERFACE */
+    {"haul", 2, command_haul},     /* ADDRESS PORT */
     {"disk", 5, command_disk},     /* PATH read|write BLOCK DEPTH COUNT */
     {"spawn", 2, command_spawn},   /* PROGRAM COUNT */
     {"churn", 2, command_churn},   /* MIB UPDATES */

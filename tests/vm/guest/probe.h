@@ -29,11 +29,23 @@ void command_work(char **operands);
 void command_progress(char **operands);
 void command_clocks(char **operands);
 
-/* sockets.c */
+/* sockets.c. open_port returns in the background, once the port is open. */
+int open_port(const char *kind, uint64_t port);
+
+/* The peer says how many bytes to take and how many to send back, in two 64-bit numbers. */
+void bulk_stream(int fd);
+
 void command_echo(char **operands);
 void command_hold(char **operands);
 void command_dial(char **operands);
 void command_bulk(char **operands);
+
+/* outbound.c */
+void command_relay(char **operands);
+void command_await(char **operands);
+void command_ask(char **operands);
+void command_frame(char **operands);
+void command_haul(char **operands);
 
 /* load.c */
 void command_disk(char **operands);

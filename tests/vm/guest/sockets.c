@@ -9,8 +9,7 @@
 
 static char buffer[256 * KIB];
 
-/* Returns in the background, once the port is open. */
-static int open_port(const char *kind, uint64_t port)
+int open_port(const char *kind, uint64_t port)
 {
     struct sockaddr_vm vsock = {AF_VSOCK, .svm_port = (unsigned)port, .svm_cid = VMADDR_CID_ANY};
     struct sockaddr_in inet = {AF_INET, htons((uint16_t)port)};
@@ -78,18 +77,22 @@ void command_dial(char **operands)
     echo_stream(fd);
 }
 
-/* Each connection says how many bytes to take and how many to send back, in two 64-bit numbers. */
+void bulk_stream(int fd)
+{
+    uint64_t counts[2];
+    MUST(recv(fd, counts, sizeof counts, MSG_WAITALL) == sizeof counts);
+    for (ssize_t size; counts[0] > 0; counts[0] -= (uint64_t)size)
+        MUST((size = read(fd, buffer, sizeof buffer)) > 0);
+    for (ssize_t size; counts[1] > 0; counts[1] -= (uint64_t)size)
+        MUST((size = write(fd, buffer, MIN(counts[1], sizeof buffer))) > 0);
+}
+
 void command_bulk(char **operands)
 {
     int fd = open_port(operands[0], number(operands[1]));
     for (;;) {
         AUTO_CLOSE int connection = accept(fd, NULL, NULL);
-        uint64_t counts[2];
-        MUST(connection >= 0 &&
-             recv(connection, counts, sizeof counts, MSG_WAITALL) == sizeof counts);
-        for (ssize_t size; counts[0] > 0; counts[0] -= (uint64_t)size)
-            MUST((size = read(connection, buffer, sizeof buffer)) > 0);
-        for (ssize_t size; counts[1] > 0; counts[1] -= (uint64_t)size)
-            MUST((size = write(connection, buffer, MIN(counts[1], sizeof buffer))) > 0);
+        MUST(connection >= 0);
+        bulk_stream(connection);
     }
 }
