@@ -1,0 +1,92 @@
+#include "gateway/intercept/response.h"
+
+#include "base/text.h"
+#include "gateway/intercept/encodings.h"
+
+static bool is_encoded(const struct head *head)
+{
+    for (size_t i = 0; i < head->count; i++) {
+        const struct header *header = &head->headers[i];
+        if (header_is(header, "Content-Encoding") && *header->value &&
+            strcasecmp(header->value, "identity") != 0)
+            return true;
+    }
+    return false;
+}
+
+const char *response_objection(const struct reader *reader, bool websocket_asked)
+{
+    const struct head *head = &reader->head;
+    const char *extensions;
+    if (head->status == 101 && (!websocket_asked || !head_upgrades_to_websocket(head) ||
+                                head_find(head, "Sec-WebSocket-Extensions", &extensions)))
+        return "the server switched to a protocol that was not asked for";
+    bool is_empty = !reader->has_body || (head->has_length && !head->length);
+    if (!is_empty && is_encoded(head))
+        return "the server compressed its response, which therefore cannot be scrubbed";
+    return NULL;
+}
+
+/* Each line is scrubbed whole, since a value may itself hold a colon. */
+static void write_headers(struct scrubber *scrubber, const struct head *head, struct buffer *output)
+{
+    for (size_t i = 0; i < head->count; i++) {
+        const struct header *header = &head->headers[i];
+        /* Alt-Svc would send the guest to where its placeholders mean nothing. */
+        if (header_is_local(header) || header_is(header, "Alt-Svc"))
+            continue;
+        struct scrub_stream line = {0};
+        size_t start = output->size;
+        scrub_feed(scrubber, &line, text_span(header->name), output);
+        scrub_feed(scrubber, &line, text_span(": "), output);
+        scrub_feed(scrubber, &line, text_span(header->value), output);
+        scrub_finish(&line, output);
+        buffer_append_text(output, "\r\n");
+        /* With its colon masked, it is no header any more. */
+        if (!output->failed && output->data[start + strlen(header->name)] != ':')
+            output->size = start;
+    }
+}
+
+void response_write_head(struct scrubber *scrubber, const struct head *head, bool last,
+                         struct buffer *output)
+{
+    char start[24];
+    snprintf(start, sizeof(start), "HTTP/1.1 %u ", head->status);
+    buffer_append_text(output, start);
+    scrub_all(scrubber, text_span(head->text), output);
+    buffer_append_text(output, "\r\n");
+    write_headers(scrubber, head, output);
+    if (head->status >= 200)
+        write_framing(output, head);
+    if (head->status == 101)
+        buffer_append_text(output, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
+    else if (last)
+        buffer_append_text(output, "Connection: close\r\n");
+    buffer_append_text(output, "\r\n");
+}
+
+void response_write_trailers(struct scrubber *scrubber, const struct head *trailers,
+                             struct buffer *output)
+{
+    buffer_append_text(output, "0\r\n");
+    write_headers(scrubber, trailers, output);
+    buffer_append_text(output, "\r\n");
+}
+
+void response_write_refusal(struct refusal refusal, bool with_body, struct buffer *output)
+{
+    AUTO_FREE char *body = refusal.secret ? text_format("cloche-gateway: %s (secret \"%s\")\n",
+                                                        refusal.reason, refusal.secret)
+                                          : text_format("cloche-gateway: %s\n", refusal.reason);
+    AUTO_FREE char *text =
+        body ? text_format("HTTP/1.1 %u %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
+                           "Connection: close\r\n\r\n%s",
+                           refusal.status, http_status_str(refusal.status), strlen(body),
+                           with_body ? body : "")
+             : NULL;
+    if (text)
+        buffer_append_text(output, text);
+    else
+        output->failed = true;
+}

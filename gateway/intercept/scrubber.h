@@ -1,0 +1,34 @@
+/* Overwrites known byte strings in a stream with as many asterisks, however the stream is cut. */
+#pragma once
+
+#include "base/buffer.h"
+
+/* Of all of a scrubber's patterns together. What two of them begin with counts once. */
+#define SCRUBBER_BYTES_MAX MIB
+
+/* A set of patterns that only grows. */
+struct scrubber;
+
+/* NULL without memory. */
+struct scrubber *scrubber_new(void);
+void scrubber_free(struct scrubber *scrubber);
+DEFINE_AUTO(struct scrubber *, scrubber_free)
+
+/* False at the limit, or without memory. No stream may be under way. */
+MUST_CHECK bool scrubber_add(struct scrubber *scrubber, struct span pattern);
+size_t scrubber_size(const struct scrubber *scrubber);
+
+/* All zeros is a stream at its start. */
+struct scrub_stream {
+    uint32_t state;
+    struct buffer held; /* the tail that may yet become a pattern */
+};
+
+void scrub_feed(struct scrubber *scrubber, struct scrub_stream *stream, struct span bytes,
+                struct buffer *output);
+
+/* Gives up the tail, and leaves the stream at its start with nothing to free. */
+void scrub_finish(struct scrub_stream *stream, struct buffer *output);
+
+/* A whole stream at once. */
+void scrub_all(struct scrubber *scrubber, struct span bytes, struct buffer *output);
