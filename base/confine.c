@@ -33,12 +33,14 @@ static int errno_of(long result)
 }
 
 /* A user namespace is what lets an ordinary user make the others. */
-static void leave_namespaces(struct confinement *confinement)
+static void leave_namespaces(enum confine_network network, struct confinement *confinement)
 {
     if (geteuid() != 0)
         confinement_record(confinement, CONFINE_USER_NAMESPACE, errno_of(unshare(CLONE_NEWUSER)));
 
-    confinement_record(confinement, CONFINE_NETWORK_NAMESPACE, errno_of(unshare(CLONE_NEWNET)));
+    confinement_record(confinement, CONFINE_NETWORK_NAMESPACE,
+                       network == CONFINE_NO_NETWORK ? errno_of(unshare(CLONE_NEWNET))
+                                                     : CONFINE_NOT_WANTED);
     confinement_record(confinement, CONFINE_IPC_NAMESPACE, errno_of(unshare(CLONE_NEWIPC)));
 }
 
@@ -147,11 +149,11 @@ static void end_on_signal(int signal)
     _exit(128 + signal);
 }
 
-struct error *confine_process(struct confinement *confinement)
+struct error *confine_process(enum confine_network network, struct confinement *confinement)
 {
     *confinement = (struct confinement){0};
     bool is_root = geteuid() == 0;
-    leave_namespaces(confinement);
+    leave_namespaces(network, confinement);
     pid_t child = (pid_t)fork_sibling(confinement);
     if (child < 0)
         return error_host(errno, "start the confined process");

@@ -33,6 +33,9 @@ struct confinement {
     uint8_t errnums[28];
 };
 
+/* In place of an errno: the layer is not for this program. */
+#define CONFINE_NOT_WANTED UINT8_MAX
+
 static inline bool confinement_has(const struct confinement *confinement, enum confine_layer layer)
 {
     return confinement->in_force >> layer & 1;
@@ -47,13 +50,19 @@ void confinement_record(struct confinement *confinement, enum confine_layer laye
 /* The cgroup to go on in, as a descriptor of its directory, if the parent has one to give. */
 #define CONFINE_CGROUP_FD 4
 
+enum confine_network {
+    CONFINE_NO_NETWORK,
+    CONFINE_HOSTS_NETWORK,
+};
+
 /*
  * For the start of `main`. Returns in a new process, a child of the caller's parent, that is in the
  * cgroup and in namespaces of its own, has an empty root and no privileges, and has nothing behind
  * standard input and output. The calling process writes the new one's pid_t to standard output, and
  * exits. A layer that the host cannot give is recorded, and is no error.
  */
-MUST_CHECK struct error *confine_process(struct confinement *confinement);
+MUST_CHECK struct error *confine_process(enum confine_network network,
+                                         struct confinement *confinement);
 
 /* No file grows beyond `bytes` from now on. The limit can only be lowered. */
 MUST_CHECK struct error *confine_file_size(uint64_t bytes);

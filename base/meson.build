@@ -12,6 +12,7 @@ base = declare_dependency(
   link_with: static_library('base',
     'bitmap.c',
     'buffer.c',
+    'checksum.c',
     'confine.c',
     'error.c',
     'guest_memory.c',

@@ -30,3 +30,8 @@ bool condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uin
 
 /* The timeout for a poll that ends at `deadline_us`, or never if that is 0. */
 int poll_timeout_until(uint64_t deadline_us);
+
+static inline int poll_timeout_sooner(int first_ms, int second_ms)
+{
+    return first_ms < 0 || second_ms < 0 ? MAX(first_ms, second_ms) : MIN(first_ms, second_ms);
+}

@@ -12,7 +12,7 @@ static struct error *run(void)
         type != SOCK_SEQPACKET)
         return error_host(0, "this program is for `cloche serve` to start");
     struct confinement confinement;
-    TRY(confine_process(&confinement));
+    TRY(confine_process(CONFINE_NO_NETWORK, &confinement));
     return server_run(CONTROL_FD, confinement);
 }
 

@@ -46,7 +46,9 @@ const char *confinement_cure(enum confine_layer layer)
 bool confinement_lacks(const struct confinement *confinement, enum confine_layer layer)
 {
     bool one_of_two = layer == CONFINE_OWN_UID || layer == CONFINE_USER_NAMESPACE;
-    return !confinement_has(confinement, layer) && (!one_of_two || confinement->errnums[layer]);
+    return !confinement_has(confinement, layer) &&
+           confinement->errnums[layer] != CONFINE_NOT_WANTED &&
+           (!one_of_two || confinement->errnums[layer]);
 }
 
 const char *confinement_reason(const struct confinement *confinement, enum confine_layer layer)

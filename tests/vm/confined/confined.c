@@ -200,7 +200,7 @@ static const struct {
 
 static void confine(const char *thread, size_t file_count)
 {
-    must(confine_process(&(struct confinement){0}));
+    must(confine_process(CONFINE_NO_NETWORK, &(struct confinement){0}));
     if (!text_equal(thread, "unfiltered"))
         must(confine_thread(&filter_setup));
     must(confine_file_size(FILE_BYTES_MAX));

@@ -1,0 +1,265 @@
+/* The way of one flow: decide, resolve, decide again, connect, hand over. */
+#include "gateway/dialler/dial.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/message.h"
+#include "gateway/dialler/dns.h"
+#include "gateway/stack/channel.h"
+
+/* For an address that has another after it, and for the last. */
+#define CONNECT_TIMEOUT_US (4 * UINT64_C(1000000))
+#define LAST_CONNECT_TIMEOUT_US (60 * UINT64_C(1000000))
+
+#define NOT_ALLOWED "not in the allowlist"
+
+void dialler_note(struct dialler *dialler, struct journal_event event)
+{
+    error_free(journal_add(dialler->journal, &event));
+}
+
+static void note(const struct dial *dial, enum journal_outcome outcome, const char *reason)
+{
+    struct address_text address = address_format(dial->address);
+    dialler_note(dial->dialler,
+                 journal_event(dial->service.udp ? JOURNAL_UDP : JOURNAL_TCP, outcome,
+                               dial->name.text[0] ? dial->name.text : address.text,
+                               dial->service.port, NULL, reason));
+}
+
+static void tell_stack(const struct dial *dial, enum channel_type type, int fd)
+{
+    struct dialler *dialler = dial->dialler;
+    struct channel_message message = {type, dial->id};
+    if (dial->stack_has_it && !dialler->broken)
+        dialler->broken =
+            message_send(dialler->files.stack, &message, sizeof message, &fd, fd >= 0, 0);
+}
+
+struct dial_reference dial_refer(const struct dial *dial)
+{
+    return (struct dial_reference){dial->dialler, dial->id, dial->serial};
+}
+
+struct dial *dial_follow(struct dial_reference reference)
+{
+    struct dial *dial = reference.dialler->slots[reference.id % GATEWAY_FLOWS_MAX];
+    return dial && dial->serial == reference.serial && dial->state != DIAL_CUT ? dial : NULL;
+}
+
+void dial_cut(struct dial *dial)
+{
+    if (dial->state == DIAL_CUT)
+        return;
+    /* This undoes the connect for every holder of the socket, and sends a TCP server a reset. */
+    if (dial->fd >= 0)
+        (void)connect(dial->fd, &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr));
+    dial->state = DIAL_CUT;
+    tell_stack(dial, CHANNEL_CUT, -1);
+    if (dial->fd >= 0)
+        shutdown(dial->fd, SHUT_RDWR);
+}
+
+static void refuse(struct dial *dial, enum journal_outcome outcome, const char *reason)
+{
+    note(dial, outcome, reason);
+    dial_cut(dial);
+}
+
+void dial_release(struct dial *dial)
+{
+    if (dial->stack_has_it || dial->thread_has_it)
+        return;
+    LIST_REMOVE(dial, link);
+    fd_close(&dial->fd);
+    buffer_release(&dial->queries);
+    free(dial);
+}
+
+static bool is_admitted(const struct dial *dial, struct address address)
+{
+    return allowlist_admits(dial->dialler->allowlist, dial->name.text, address, dial->service);
+}
+
+void dial_review(struct dial *dial)
+{
+    bool stays =
+        dial->state == DIAL_RESOLVING
+            ? allowlist_admits_name(dial->dialler->allowlist, dial->name.text, dial->service)
+            : is_admitted(dial, dial->address);
+    if (!stays && dial->state != DIAL_NAME_SERVICE && dial->state != DIAL_CUT)
+        refuse(dial, JOURNAL_DENIED, "cut by a change of the allowlist");
+}
+
+static void hand_over(struct dial *dial)
+{
+    AUTO_CLOSE int inspected = -1;
+    dial->state = DIAL_OPEN;
+    AUTO(error_free)
+    struct error *error = inspection_is_wanted(dial) ? inspection_start(dial, &inspected) : NULL;
+    if (error) {
+        refuse(dial, JOURNAL_FAILED, error->message);
+        return;
+    }
+    note(dial, JOURNAL_ALLOWED, NULL);
+    tell_stack(dial, CHANNEL_OPENED, inspected >= 0 ? inspected : dial->fd);
+}
+
+/* In an emulated host, the real one's loopback has another address. */
+static union socket_address locate(const struct dial *dial)
+{
+    const char *alias = json_string_value(json_object_get(dial->dialler->settings, "loopback"));
+    struct address address = dial->address;
+    if (alias && address_is_loopback(address))
+        address_parse(alias, &address);
+    return address_to_socket(address, dial->service.port);
+}
+
+static bool begin_connecting(struct dial *dial)
+{
+    union socket_address server = locate(dial);
+    dial->fd =
+        socket(server.any.sa_family,
+               (dial->service.udp ? SOCK_DGRAM : SOCK_STREAM) | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (dial->fd >= 0 && !dial->service.udp)
+        setsockopt(dial->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    return dial->fd >= 0 &&
+           (connect(dial->fd, &server.any, sizeof server) == 0 || errno == EINPROGRESS);
+}
+
+static void give_up(struct dial *dial)
+{
+    char reason[160];
+    if (dial->errnum) {
+        refuse(dial, JOURNAL_FAILED, strerrordesc_np(dial->errnum));
+    } else if (dial->name.text[0]) {
+        snprintf(reason, sizeof reason, "resolves to %s, which needs an entry of its own",
+                 address_format(dial->candidates.addresses[0]).text);
+        refuse(dial, JOURNAL_DENIED, reason);
+    } else {
+        refuse(dial, JOURNAL_DENIED, NOT_ALLOWED);
+    }
+}
+
+/* The first failure is the one to report: a later address is often of a family with no route. */
+static void try_next(struct dial *dial, int errnum)
+{
+    dial->errnum = dial->errnum ? dial->errnum : errnum;
+    dial->state = DIAL_CONNECTING;
+    while (dial->tried < dial->candidates.count) {
+        fd_close(&dial->fd);
+        dial->address = dial->candidates.addresses[dial->tried++];
+        if (!is_admitted(dial, dial->address))
+            continue;
+        bool is_last = dial->tried == dial->candidates.count;
+        dial->deadline_us =
+            monotonic_us() + (is_last ? LAST_CONNECT_TIMEOUT_US : CONNECT_TIMEOUT_US);
+        if (begin_connecting(dial))
+            return;
+        dial->errnum = dial->errnum ? dial->errnum : errno;
+    }
+    give_up(dial);
+}
+
+void dial_continue(struct dial *dial, bool is_ready)
+{
+    int errnum = ETIMEDOUT;
+    if (is_ready &&
+        getsockopt(dial->fd, SOL_SOCKET, SO_ERROR, &errnum, &(socklen_t){sizeof errnum}) < 0)
+        errnum = errno;
+    if (errnum)
+        try_next(dial, errnum);
+    else
+        hand_over(dial);
+}
+
+static void resolved(void *context, const struct resolution *resolution)
+{
+    AUTO_FREE struct dial_reference *reference = context;
+    struct dial *dial = dial_follow(*reference);
+    if (dial && !resolution->count) {
+        refuse(dial, JOURNAL_FAILED, resolution->problem);
+    } else if (dial) {
+        dial->candidates = *resolution;
+        try_next(dial, 0);
+    }
+}
+
+static struct error *dial_name(struct dial *dial)
+{
+    if (!allowlist_admits_name(dial->dialler->allowlist, dial->name.text, dial->service)) {
+        refuse(dial, JOURNAL_DENIED, NOT_ALLOWED);
+        return NULL;
+    }
+    struct dial_reference *reference = malloc(sizeof *reference);
+    if (!reference)
+        return error_no_memory();
+    *reference = dial_refer(dial);
+    resolver_look_up(dial->dialler->resolver, dial->name.text, resolved, reference);
+    return NULL;
+}
+
+static void open_name_service(struct dial *dial)
+{
+    int pair[2];
+    if (socketpair(AF_UNIX,
+                   (dial->service.udp ? SOCK_DGRAM : SOCK_STREAM) | SOCK_NONBLOCK | SOCK_CLOEXEC, 0,
+                   pair) < 0) {
+        refuse(dial, JOURNAL_FAILED, strerrordesc_np(errno));
+        return;
+    }
+    dial->state = DIAL_NAME_SERVICE;
+    dial->fd = pair[0];
+    tell_stack(dial, CHANNEL_OPENED, pair[1]);
+    close(pair[1]);
+}
+
+static void refuse_ping(struct dial *dial)
+{
+    struct address_text address = address_format(dial->address);
+    dialler_note(dial->dialler, journal_event(JOURNAL_ICMP, JOURNAL_DENIED,
+                                              dial->name.text[0] ? dial->name.text : address.text,
+                                              0, NULL, "only TCP and UDP pass"));
+    dial_cut(dial);
+}
+
+struct error *dial_open(struct dialler *dialler, uint32_t id, uint32_t address, uint16_t port,
+                        unsigned protocol)
+{
+    struct dial **slot = &dialler->slots[id % GATEWAY_FLOWS_MAX];
+    if (*slot)
+        return error_guest("the stack has opened flow %u twice", id);
+    struct dial *dial = *slot = malloc(sizeof *dial);
+    if (!dial)
+        return error_no_memory();
+    *dial = (struct dial){.dialler = dialler,
+                          .id = id,
+                          .serial = ++dialler->last_serial,
+                          .stack_has_it = true,
+                          .fd = -1,
+                          .poll_index = -1,
+                          .service = {port, protocol == IPPROTO_UDP},
+                          .address = address_from_ipv4(address)};
+    LIST_INSERT_HEAD(&dialler->dials, dial, link);
+    const struct host_name *name = stand_in_name(&dialler->stand_ins, address);
+    if (name)
+        dial->name = *name;
+
+    if (protocol != IPPROTO_TCP && protocol != IPPROTO_UDP) {
+        refuse_ping(dial);
+    } else if (address == GATEWAY_ROUTER && port == DNS_PORT) {
+        open_name_service(dial);
+    } else if (name) {
+        return dial_name(dial);
+    } else if (is_stand_in(address)) {
+        refuse(dial, JOURNAL_DENIED, "stands for no name that the guest has looked up here");
+    } else {
+        dial->candidates = (struct resolution){1, {dial->address}};
+        try_next(dial, 0);
+    }
+    return NULL;
+}

@@ -1,0 +1,98 @@
+/* What the parts of the dialler share. All of it is under `lock`. */
+#pragma once
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "base/buffer.h"
+#include "gateway/dialler/dialler.h"
+#include "gateway/dialler/stand_ins.h"
+#include "gateway/protocol/control.h"
+
+/* One flow, from the stack's request until both the stack and its thread are done with it. */
+struct dial {
+    LIST_ENTRY(dial) link;
+    struct dialler *dialler;
+    uint32_t id;
+    uint64_t serial; /* unlike the id, not of the stack's choosing */
+    enum {
+        DIAL_RESOLVING,
+        DIAL_CONNECTING,
+        DIAL_OPEN,
+        DIAL_NAME_SERVICE,
+        DIAL_CUT,
+    } state;
+    bool stack_has_it, thread_has_it;
+    int fd; /* to the server, or our end of the name service */
+    int poll_index;
+
+    struct host_name name; /* empty if the guest picked the address */
+    struct service service;
+    struct address address;
+
+    /* While connecting. */
+    struct resolution candidates;
+    size_t tried;
+    int errnum;
+    uint64_t deadline_us;
+
+    struct buffer queries; /* of the name service over TCP */
+};
+
+struct dialler {
+    pthread_mutex_t lock;
+    pthread_cond_t thread_ended;
+    struct dialler_files files;
+    struct resolver *resolver;
+    struct journal *journal;
+    struct error *broken; /* the stack does not listen */
+    bool frozen;
+
+    struct allowlist *allowlist;
+    json_t *settings;
+    struct inspector *inspector; /* once there have been secrets */
+    struct stand_ins stand_ins;
+
+    LIST_HEAD(, dial) dials;
+    struct dial *slots[GATEWAY_FLOWS_MAX]; /* those that the stack has */
+    uint64_t last_serial;
+    size_t threads;
+    struct buffer polled;
+};
+
+/* What a lookup keeps of its dial, which may be gone by the time of the answer. */
+struct dial_reference {
+    struct dialler *dialler;
+    uint32_t id;
+    uint64_t serial;
+};
+
+struct dial_reference dial_refer(const struct dial *dial);
+struct dial *dial_follow(struct dial_reference reference);
+
+MUST_CHECK struct error *dial_open(struct dialler *dialler, uint32_t id, uint32_t address,
+                                   uint16_t port, unsigned protocol);
+
+/* For one that is connecting, when its socket is ready or its deadline has come. */
+void dial_continue(struct dial *dial, bool is_ready);
+
+/* Cuts it if the allowlist no longer has it. */
+void dial_review(struct dial *dial);
+void dial_cut(struct dial *dial);
+
+/* Frees it once neither the stack nor a thread has it. */
+void dial_release(struct dial *dial);
+
+/* A log that cannot be written is no reason to stop. */
+void dialler_note(struct dialler *dialler, struct journal_event event);
+
+/* name_service.c: for when the dial's socket is readable. */
+void name_service_serve(struct dial *dial);
+
+/* inspection.c */
+MUST_CHECK struct error *inspection_configure(struct dialler *dialler, const json_t *settings);
+void inspection_finish(struct dialler *dialler);
+bool inspection_is_wanted(const struct dial *dial);
+
+/* Starts the thread. `*fd` is the socket for the stack. */
+MUST_CHECK struct error *inspection_start(struct dial *dial, int *fd);

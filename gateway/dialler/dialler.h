@@ -1,0 +1,43 @@
+/*
+ * The process that holds the policy and the secrets. For each flow that the stack asks about, it
+ * decides, resolves and connects, and hands over the socket. It keeps a copy, with which it can cut
+ * the flow whether the stack agrees or not.
+ *
+ * Calls are for one thread. Each connection to a secret's host has a thread of its own besides.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "gateway/dialler/resolver.h"
+#include "gateway/protocol/journal.h"
+
+struct dialler;
+
+struct dialler_files {
+    int stack; /* the channel */
+    int journal;
+    int system_roots; /* or -1 */
+};
+
+/* The files and the resolver stay the caller's. It allows nothing yet. */
+MUST_CHECK struct error *dialler_new(struct dialler_files files, struct resolver *resolver,
+                                     struct dialler **dialler);
+
+/* Cuts every flow, and waits for their threads. No lookup may be under way. */
+void dialler_free(struct dialler *dialler);
+DEFINE_AUTO(struct dialler *, dialler_free)
+
+/* As for GATEWAY_CONFIGURE. After a failure the policy is the earlier one. */
+MUST_CHECK struct error *dialler_configure(struct dialler *dialler, json_t *settings);
+
+/* Freezing cuts every flow. What the stack asks meanwhile waits for the thaw. */
+void dialler_freeze(struct dialler *dialler, bool frozen);
+
+void dialler_record(struct dialler *dialler, struct journal_event event);
+
+/*
+ * Waits until there is work or one of `others` is ready, which it fills in, and does the work.
+ * Fails once the stack is gone or talks nonsense.
+ */
+MUST_CHECK struct error *dialler_turn(struct dialler *dialler, struct pollfd *others, size_t count);

@@ -1,0 +1,151 @@
+/* Puts the interceptor, in a thread of its own, between the stack and the host of a secret. */
+#include <errno.h>
+#include <sys/socket.h>
+
+#include "base/text.h"
+#include "base/thread.h"
+#include "gateway/dialler/dial.h"
+#include "gateway/intercept/intercept.h"
+
+/* A later daemon may bring other certificates. Threads may still use the earlier ones. */
+struct inspector {
+    struct interceptor *interceptor;
+    json_t *certificates;
+    struct inspector *earlier;
+};
+
+struct inspection {
+    struct dial *dial;
+    struct interceptor *interceptor;
+    struct interception interception;
+};
+
+struct error *inspection_configure(struct dialler *dialler, const json_t *settings)
+{
+    if (!json_array_size(json_object_get(settings, "secrets")))
+        return NULL;
+    json_auto_t *certificates = json_pack("[O, O?]", json_object_get(settings, "authority"),
+                                          json_object_get(settings, "server_roots"));
+    if (dialler->inspector && json_equal(dialler->inspector->certificates, certificates))
+        return NULL;
+    struct interceptor_settings trust = {json_string_value(json_array_get(certificates, 0)),
+                                         json_string_value(json_array_get(certificates, 1)),
+                                         dialler->files.system_roots};
+    if (!trust.authority)
+        return error_host(0, "there are secrets and no certificate authority");
+    AUTO_FREE struct inspector *new = malloc(sizeof *new);
+    TRY(new ? interceptor_new(&trust, &new->interceptor) : error_no_memory());
+    new->certificates = TAKE(certificates);
+    new->earlier = dialler->inspector;
+    dialler->inspector = TAKE(new);
+    return NULL;
+}
+
+void inspection_finish(struct dialler *dialler)
+{
+    while (dialler->threads)
+        pthread_cond_wait(&dialler->thread_ended, &dialler->lock);
+    for (struct inspector *each; (each = dialler->inspector); free(each)) {
+        dialler->inspector = each->earlier;
+        interceptor_free(each->interceptor);
+        json_decref(each->certificates);
+    }
+}
+
+static bool is_for(const json_t *secret, const struct dial *dial)
+{
+    size_t index;
+    json_t *host;
+    json_array_foreach(json_object_get(secret, "hosts"), index, host) {
+        struct entry entry;
+        AUTO(error_free)
+        struct error *error =
+            entry_parse_secret_host(json_is_string(host) ? json_string_value(host) : "", &entry);
+        if (!error && entry_is_secret_host(&entry, dial->name.text, dial->service.port))
+            return true;
+    }
+    return false;
+}
+
+static json_t *secrets_for(const struct dial *dial)
+{
+    json_t *found = json_array(), *secret;
+    size_t index;
+    json_array_foreach(json_object_get(dial->dialler->settings, "secrets"), index, secret)
+        if (is_for(secret, dial))
+            json_array_append(found, secret);
+    return found;
+}
+
+bool inspection_is_wanted(const struct dial *dial)
+{
+    json_auto_t *secrets = dial->service.udp ? NULL : secrets_for(dial);
+    return json_array_size(secrets) > 0;
+}
+
+static json_t *current_secrets(void *context)
+{
+    const struct dial *dial = context;
+    HOLD(&dial->dialler->lock);
+    return secrets_for(dial);
+}
+
+static void record(void *context, enum interception_event event, const char *secret,
+                   const char *reason)
+{
+    static const enum journal_outcome outcomes[] = {
+        [INTERCEPTION_USED] = JOURNAL_ALLOWED,
+        [INTERCEPTION_REFUSED] = JOURNAL_DENIED,
+        [INTERCEPTION_FAILED] = JOURNAL_FAILED,
+    };
+    const struct dial *dial = context;
+    dialler_record(dial->dialler, journal_event(JOURNAL_HTTPS, outcomes[event], dial->name.text,
+                                                dial->service.port, secret, reason));
+}
+
+static void *inspect(void *argument)
+{
+    AUTO_FREE struct inspection *inspection = argument;
+    struct dial *dial = inspection->dial;
+    struct dialler *dialler = dial->dialler;
+    interception_run(inspection->interceptor, &inspection->interception);
+    close(inspection->interception.guest);
+
+    HOLD(&dialler->lock);
+    fd_close(&dial->fd);
+    dial->thread_has_it = false;
+    dial_release(dial);
+    dialler->threads--;
+    pthread_cond_signal(&dialler->thread_ended);
+    return NULL;
+}
+
+struct error *inspection_start(struct dial *dial, int *fd)
+{
+    struct dialler *dialler = dial->dialler;
+    int pair[2];
+    if (dialler->threads == GATEWAY_INTERCEPTIONS_MAX)
+        return error_guest("%d connections to the hosts of secrets are open, which is the limit",
+                           GATEWAY_INTERCEPTIONS_MAX);
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_host(errno, "create a socket pair");
+    AUTO_CLOSE int ours = pair[0], theirs = pair[1];
+    struct inspection *inspection = malloc(sizeof *inspection);
+    if (!inspection)
+        return error_no_memory();
+    *inspection = (struct inspection){
+        dial,
+        dialler->inspector->interceptor,
+        {ours, dial->fd, dial->name.text, dial->service.port, current_secrets, record, dial},
+    };
+    struct error *error = thread_start(NULL, inspect, inspection);
+    if (error) {
+        free(inspection);
+        return error;
+    }
+    ours = -1;
+    dial->thread_has_it = true;
+    dialler->threads++;
+    *fd = TAKE_FD(theirs);
+    return NULL;
+}

@@ -1,0 +1,54 @@
+/* Addresses of either family, and which of them lead to the Internet. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "base/util.h"
+
+/* IPv4 addresses are kept mapped, as ::ffff:a.b.c.d. */
+struct address {
+    uint8_t bytes[16];
+};
+
+#define ADDRESS_BITS 128
+#define ADDRESS_MAPPED_BITS 96
+
+struct range {
+    struct address first;
+    unsigned prefix; /* of ADDRESS_BITS */
+};
+
+struct address_text {
+    char text[INET6_ADDRSTRLEN];
+};
+
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/* In host order. */
+struct address address_from_ipv4(uint32_t ipv4);
+bool address_is_ipv4(struct address address);
+bool address_is_loopback(struct address address);
+
+bool address_parse(const char *text, struct address *address);
+struct address_text address_format(struct address address);
+
+struct address address_from_socket(const struct sockaddr *socket_address);
+union socket_address address_to_socket(struct address address, uint16_t port);
+
+bool range_holds(struct range range, struct address address);
+
+/* The first address of the range of that prefix which holds `address`. */
+struct address address_masked(struct address address, unsigned prefix);
+
+/* Unspecified, multicast and broadcast addresses are not. */
+bool address_is_a_host(struct address address);
+
+/*
+ * 0 for a public address. For a loopback, private or link-local one and their like, the prefix of
+ * the block that was set aside: a shorter range holds the address without naming it.
+ */
+unsigned address_reserved_prefix(struct address address);

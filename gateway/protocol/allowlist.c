@@ -1,0 +1,103 @@
+#include "gateway/protocol/allowlist.h"
+
+#include "base/text.h"
+
+/* The ports of an entry that gives none. */
+#define HTTP_PORT 80
+#define HTTPS_PORT 443
+
+struct error *allowlist_parse(const json_t *texts, struct allowlist **list)
+{
+    size_t count = json_array_size(texts);
+    if (count > ALLOWLIST_ENTRIES_MAX)
+        return error_input("too_large", "\"allow\" has more than %d entries",
+                           ALLOWLIST_ENTRIES_MAX);
+    AUTO_FREE struct allowlist *new = calloc(1, sizeof *new + count * sizeof *new->entries);
+    if (!new)
+        return error_no_memory();
+    for (; new->count < count; new->count++) {
+        const char *text = json_string_value(json_array_get(texts, new->count));
+        TRY(error_wrap(entry_parse(text ? text : "", &new->entries[new->count]), "\"allow\""));
+    }
+    *list = TAKE(new);
+    return NULL;
+}
+
+static bool has_name(const struct entry *entry, const char *name)
+{
+    if (entry->kind == ENTRY_NAME)
+        return text_equal(entry->name.text, name);
+    if (entry->kind != ENTRY_SUBDOMAINS)
+        return entry->kind == ENTRY_ANY;
+    size_t length = strlen(name), domain = strlen(entry->name.text);
+    return length > domain && name[length - domain - 1] == '.' &&
+           text_equal(name + length - domain, entry->name.text);
+}
+
+static bool has_port(const struct entry *entry, uint16_t port)
+{
+    return port >= entry->first_port && port <= entry->last_port;
+}
+
+static bool has_service(const struct entry *entry, struct service service)
+{
+    if (entry->udp != service.udp || !service.port)
+        return false;
+    if (entry->first_port)
+        return has_port(entry, service.port);
+    return entry->kind == ENTRY_ANY || service.port == HTTP_PORT || service.port == HTTPS_PORT;
+}
+
+bool entry_is_secret_host(const struct entry *entry, const char *name, uint16_t port)
+{
+    return has_name(entry, name) && (!entry->first_port || has_port(entry, port));
+}
+
+bool allowlist_knows_name(const struct allowlist *list, const char *name)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (has_name(&list->entries[i], name))
+            return true;
+    return false;
+}
+
+bool allowlist_admits_name(const struct allowlist *list, const char *name, struct service service)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (has_name(&list->entries[i], name) && has_service(&list->entries[i], service))
+            return true;
+    return false;
+}
+
+static bool is_hosts_own(struct address address)
+{
+    struct address own = address_from_ipv4(INADDR_LOOPBACK);
+    return address_is_ipv4(address) ? memcmp(&address, &own, sizeof own) == 0
+                                    : address_is_loopback(address);
+}
+
+static bool has_address(const struct entry *entry, struct address address, bool by_name)
+{
+    unsigned reserved = address_reserved_prefix(address);
+    if (entry->kind == ENTRY_RANGE)
+        return range_holds(entry->range, address) && entry->range.prefix >= reserved &&
+               (!address_is_ipv4(address) || entry->range.prefix >= ADDRESS_MAPPED_BITS);
+    if (entry->kind == ENTRY_ANY)
+        return !reserved;
+    return by_name && entry->kind == ENTRY_NAME && text_equal(entry->name.text, HOST_ALIAS) &&
+           is_hosts_own(address);
+}
+
+bool allowlist_admits(const struct allowlist *list, const char *name, struct address address,
+                      struct service service)
+{
+    if (!address_is_a_host(address) || (*name && !allowlist_admits_name(list, name, service)))
+        return false;
+    if (*name && !address_reserved_prefix(address))
+        return true;
+    for (size_t i = 0; i < list->count; i++)
+        if (has_address(&list->entries[i], address, *name) &&
+            has_service(&list->entries[i], service))
+            return true;
+    return false;
+}

@@ -1,0 +1,65 @@
+/* The entries of a VM's "allow", and what they let it reach. docs/network.md has their forms. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "gateway/protocol/address.h"
+
+#define HOST_NAME_BYTES 253
+#define ALLOWLIST_ENTRIES_MAX 1024
+
+/* Stands for the host's loopback. */
+#define HOST_ALIAS "host.internal"
+
+struct host_name {
+    char text[HOST_NAME_BYTES + 1];
+};
+
+/* Gives the name in lower case and without a trailing dot. No form of an address is a name. */
+bool host_name_parse(const char *text, size_t length, struct host_name *name);
+
+struct entry {
+    enum {
+        ENTRY_ANY,
+        ENTRY_NAME,
+        ENTRY_SUBDOMAINS,
+        ENTRY_RANGE,
+    } kind;
+    struct host_name name;
+    struct range range;
+    uint16_t first_port, last_port; /* 0 if it gives none */
+    bool udp;
+};
+
+/* The error is an "invalid_field" that shows the right form. */
+MUST_CHECK struct error *entry_parse(const char *text, struct entry *entry);
+
+/* The same for one of a secret's "hosts", which can only be names. */
+MUST_CHECK struct error *entry_parse_secret_host(const char *text, struct entry *entry);
+
+/* Without a port, a secret's host is that on any. */
+bool entry_is_secret_host(const struct entry *entry, const char *name, uint16_t port);
+
+struct allowlist {
+    size_t count;
+    struct entry entries[];
+};
+
+/* From an array of strings, or NULL for none. The caller frees it. */
+MUST_CHECK struct error *allowlist_parse(const json_t *texts, struct allowlist **list);
+
+struct service {
+    uint16_t port;
+    bool udp;
+};
+
+/* Whether the name may be looked up at all. */
+bool allowlist_knows_name(const struct allowlist *list, const char *name);
+
+bool allowlist_admits_name(const struct allowlist *list, const char *name, struct service service);
+
+/* The last word before a connect. `name` resolved to `address`, or is "" if the guest picked that.
+ */
+bool allowlist_admits(const struct allowlist *list, const char *name, struct address address,
+                      struct service service);

@@ -1,0 +1,15 @@
+/* The dialler's side of protocol/control.h. */
+#pragma once
+
+#include "base/confine.h"
+#include "gateway/dialler/resolver.h"
+
+struct server_setup {
+    int stack;        /* the channel to it */
+    int system_roots; /* or -1 */
+    struct resolver *resolver;
+    struct confinement confinement;
+};
+
+/* Serves one daemon after another, and the stack, until that is gone. */
+MUST_CHECK struct error *server_run(const struct server_setup *setup);
