@@ -168,6 +168,8 @@ static struct error *populate_on_loop(void *context)
     TRY(block_new_overlay(board->loop, board->disk, &device));
     TRY(plug(board, PLACE_ROOT_DISK, device));
     TRY(net_new(board->loop, backends->tap, &device));
+    if (backends->tap < 0)
+        net_call_for_links(device, backends->link_wanted, backends->context);
     TRY(plug(board, PLACE_NET, device));
     TRY(vsock_new(board->loop, backends->dialled, backends->context, &device));
     TRY(plug(board, PLACE_VSOCK, device));
@@ -312,4 +314,9 @@ struct overlay *board_disk(const struct board *board)
 struct virtio_device *board_vsock(const struct board *board)
 {
     return board->devices[PLACE_VSOCK];
+}
+
+struct virtio_device *board_net(const struct board *board)
+{
+    return board->devices[PLACE_NET];
 }

@@ -17,8 +17,9 @@ struct board_backends {
     int tap; /* or -1 */
     const int *drives;
     size_t drive_count;
-    uint32_t read_only_drives; /* a bit for each */
-    vsock_dialled *dialled;    /* called on the loop's thread */
+    uint32_t read_only_drives;          /* a bit for each */
+    vsock_dialled *dialled;             /* called on the loop's thread */
+    void (*link_wanted)(void *context); /* the same, if there is no TAP device */
     void *context;
 };
 
@@ -56,3 +57,4 @@ MUST_CHECK struct error *board_new_generation(struct board *board);
 struct loop *board_loop(const struct board *board);
 struct overlay *board_disk(const struct board *board);
 struct virtio_device *board_vsock(const struct board *board);
+struct virtio_device *board_net(const struct board *board);

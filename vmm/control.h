@@ -110,7 +110,9 @@ enum control_event_type {
     CONTROL_EVENT_DIALLED = 1,
     CONTROL_EVENT_ANSWER = 2, /* from the daemon, with a socket unless it refuses */
     CONTROL_EVENT_STOPPED = 3,
-    CONTROL_EVENT_LOG = 4, /* a line, in `detail`: the process has no standard error */
+    CONTROL_EVENT_LOG = 4,        /* a line, in `detail`: the process has no standard error */
+    CONTROL_EVENT_WANTS_LINK = 5, /* the guest has a frame to send, and no TAP device or gateway */
+    CONTROL_EVENT_LINK = 6,       /* from the daemon, with a socket that leads to a gateway */
 };
 
 struct control_event {

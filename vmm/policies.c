@@ -55,7 +55,7 @@ static const struct seccomp_rule control[] = {
 static const struct seccomp_rule io[] = {
     ALLOW(shutdown, "a vsock connection's half-close"),
     ALLOW_IF(sendto, "a vsock connection's greeting, and to no address", ARGUMENT_IS(4, 0)),
-    ALLOW_IF(fcntl, "a TAP device must not block",
+    ALLOW_IF(fcntl, "the network link must not block",
              ARGUMENT_IS(1, F_SETFL), ARGUMENT_IS(2, O_NONBLOCK)),
     ALLOW_IOCTL(TUNSETVNETHDRSZ, "the driver starts virtio-net"),
     ALLOW_IOCTL(TUNSETOFFLOAD, "the offloads that the driver has taken"),

@@ -8,6 +8,7 @@
 #include <sys/prctl.h>
 
 #include "base/log.h"
+#include "devices/net/net.h"
 #include "vmm/filters.h"
 #include "vmm/received_files.h"
 #include "vmm/snapshot.h"
@@ -21,6 +22,7 @@ struct server {
     int requests; /* -1 between daemons */
     int events;   /* keeps its number for good, because the loop's thread sends on it */
     bool has_events;
+    atomic_bool wants_link; /* and has said so */
     int stop_fd;
     int console_fd;
     struct control_console *console;
@@ -71,6 +73,23 @@ static bool report_dialling(void *context, uint32_t host_port, uint32_t guest_po
     return !error;
 }
 
+static void report_want(struct server *server)
+{
+    struct control_event event = {CONTROL_EVENT_WANTS_LINK};
+    /* If no daemon is there, the next one hears of it when it says hello. */
+    AUTO(error_free)
+    struct error *error = message_send(server->events, &event, sizeof event, NULL, 0, MSG_DONTWAIT);
+    if (error && error->errnum == EAGAIN)
+        server->wants_link = false;
+}
+
+static void want_link(void *context)
+{
+    struct server *server = context;
+    if (!atomic_exchange(&server->wants_link, true))
+        report_want(server);
+}
+
 static void report_stop(struct server *server)
 {
     const char *detail;
@@ -94,6 +113,8 @@ static struct error *hello(struct server *server)
         server->events = kept;
     server->has_events = true;
     report_stop(server);
+    if (server->wants_link)
+        report_want(server);
     return NULL;
 }
 
@@ -104,7 +125,7 @@ static struct error *prepare(struct server *server, const struct control_request
         .kvm_fd = received_file(&server->files, ROLE_KVM),
         .vcpus = request->prepare.vcpus,
         .memory_bytes = request->prepare.memory_bytes,
-        .backends = {.dialled = report_dialling, .context = server},
+        .backends = {.dialled = report_dialling, .link_wanted = want_link, .context = server},
         .console = write_console,
         .stopped = note_stop,
     };
@@ -313,6 +334,14 @@ static struct error *serve_request(struct server *server)
                         request.type == CONTROL_HELLO, 0);
 }
 
+static struct error *link_on_loop(void *context)
+{
+    struct server *server = &the_server;
+    TRY(net_set_link(board_net(vm_board(server->vm)), *(int *)context));
+    server->wants_link = false;
+    return NULL;
+}
+
 static void serve_answer(struct server *server)
 {
     struct control_event answer;
@@ -324,6 +353,8 @@ static void serve_answer(struct server *server)
     else if (answer.type == CONTROL_EVENT_ANSWER && server->stage == BUILT)
         log_error_limited(
             join(server, (struct joining){.answer = &answer, .fd = fds.count ? fds.fds[0] : -1}));
+    else if (answer.type == CONTROL_EVENT_LINK && server->stage == BUILT && fds.count == 1)
+        log_error_limited(loop_call(board_loop(vm_board(server->vm)), link_on_loop, &fds.fds[0]));
 }
 
 static void drop_daemon(struct server *server, struct error *cause)

@@ -50,6 +50,8 @@ struct net {
     int link_fd;
     int link_slot;
     bool link_up, may_have_frames;
+    void (*link_wanted)(void *context);
+    void *context;
 
     struct throttle sending, receiving;
     struct loop_operation reception;
@@ -68,6 +70,8 @@ static void transmitted(struct loop_operation *operation, int result)
     /* A frame that the link refuses is lost, as on any Ethernet. */
     struct transmission *transmission = CONTAINER_OF(operation, struct transmission, operation);
     struct net *net = transmission->net;
+    if (result == -EPIPE || result == -ECONNRESET)
+        net->link_up = false;
     virtqueue_complete(&net->device.queues[TRANSMIT_QUEUE], &transmission->chain, 0);
     SLIST_INSERT_HEAD(&net->idle_transmissions, transmission, idle_link);
     net->in_flight--;
@@ -91,6 +95,11 @@ static struct error *reserve_transmission(struct net *net)
 static struct error *transmit(struct net *net)
 {
     struct virtqueue *queue = &net->device.queues[TRANSMIT_QUEUE];
+    if (!net->link_up && net->link_wanted) {
+        if (virtqueue_has_chain(queue))
+            net->link_wanted(net->context);
+        return NULL;
+    }
     while (net->in_flight < TRANSMISSIONS_MAX && virtqueue_has_chain(queue) &&
            throttle_admits(&net->sending)) {
         TRY(reserve_transmission(net));
@@ -138,7 +147,8 @@ static void did_read(struct net *net, int result)
         deliver(net, MIN((size_t)result, net->window.size));
     } else if (result != -ECANCELED && result != -EINVAL) {
         /* EINVAL is about one frame, of a kind that no virtio header describes. */
-        log_error_limited(error_host(-result, "the network link has closed"));
+        if (!net->link_wanted)
+            log_error_limited(error_host(-result, "the network link has closed"));
         net->link_up = false;
     }
 }
@@ -248,6 +258,17 @@ static const struct virtio_operations operations = {
     .free = net_free,
 };
 
+static struct error *take_link(struct net *net, int link_fd)
+{
+    /* Before Linux 6.4, io_uring would give each read of a blocking TAP device to a worker. */
+    net->link_fd = fcntl(link_fd, F_DUPFD_CLOEXEC, 0);
+    if (net->link_fd < 0 || fcntl(net->link_fd, F_SETFL, O_NONBLOCK) < 0)
+        return error_host(errno, "keep the network link");
+    TRY(loop_add_file(net->device.loop, link_fd, &net->link_slot));
+    net->link_up = true;
+    return NULL;
+}
+
 struct error *net_new(struct loop *loop, int link_fd, struct virtio_device **device)
 {
     struct net *net = calloc(1, sizeof *net);
@@ -260,15 +281,30 @@ struct error *net_new(struct loop *loop, int link_fd, struct virtio_device **dev
     net->window.queue = &net->device.queues[RECEIVE_QUEUE];
     AUTO(virtio_device_free) struct virtio_device *new = &net->device;
 
-    if (link_fd >= 0) {
-        /* Before Linux 6.4, io_uring would give each read of a blocking TAP device to a worker. */
-        net->link_fd = fcntl(link_fd, F_DUPFD_CLOEXEC, 0);
-        if (net->link_fd < 0 || fcntl(net->link_fd, F_SETFL, O_NONBLOCK) < 0)
-            return error_host(errno, "keep the network link");
-        TRY(loop_add_file(loop, link_fd, &net->link_slot));
-        net->link_up = true;
-    }
+    if (link_fd >= 0)
+        TRY(take_link(net, link_fd));
     *device = TAKE(new);
+    return NULL;
+}
+
+void net_call_for_links(struct virtio_device *device, void (*wanted)(void *context), void *context)
+{
+    net_of(device)->link_wanted = wanted;
+    net_of(device)->context = context;
+}
+
+struct error *net_set_link(struct virtio_device *device, int link_fd)
+{
+    struct net *net = net_of(device);
+    net->link_up = false;
+    TRY(loop_finish(device->loop, &net->reception));
+    struct transmission *each;
+    SLIST_FOREACH(each, &net->transmissions, link)
+    TRY(loop_finish(device->loop, &each->operation));
+    loop_remove_file(device->loop, &net->link_slot);
+    fd_close(&net->link_fd);
+    TRY(take_link(net, link_fd));
+    virtio_wake(device);
     return NULL;
 }
 

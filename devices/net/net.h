@@ -11,5 +11,14 @@
  */
 MUST_CHECK struct error *net_new(struct loop *loop, int link_fd, struct virtio_device **device);
 
+/*
+ * From now on frames wait while there is no link, and `wanted` is called, perhaps many times, until
+ * net_set_link has brought one.
+ */
+void net_call_for_links(struct virtio_device *device, void (*wanted)(void *context), void *context);
+
+/* Replaces the link with the borrowed packet socket `link_fd`. Not from a callback of the loop. */
+MUST_CHECK struct error *net_set_link(struct virtio_device *device, int link_fd);
+
 /* For each direction. An operation is a frame, which with the offloads holds up to 64 KiB. */
 void net_set_rate(struct virtio_device *device, struct rate rate);
