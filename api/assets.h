@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #define ASSET_HYPERVISOR "vmm/cloche-vm"
+#define ASSET_GATEWAY "gateway/cloche-gateway"
 #define ASSET_KERNEL "share/vmlinux"
 #define ASSET_INITRAMFS "rootfs/initramfs.cpio"
 #define ASSET_IMAGES "share/images"

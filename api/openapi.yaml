@@ -455,6 +455,93 @@ paths:
         4XX: {$ref: "#/components/responses/Error"}
         5XX: {$ref: "#/components/responses/Error"}
 
+  /v1/vms/{vm}/network:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    get:
+      operationId: getNetwork
+      summary: Get what the VM may reach
+      responses: &network-responses
+        "200":
+          description: The VM's network
+          content: {application/json: {schema: {$ref: "#/components/schemas/Network"}}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    put:
+      operationId: setNetwork
+      summary: Replace what the VM may reach
+      description: Connections that are no longer allowed have been cut by the time of the answer.
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Policy"}}}
+      responses: *network-responses
+
+  /v1/vms/{vm}/network/log:
+    parameters:
+      - $ref: "#/components/parameters/Vm"
+    get:
+      operationId: getNetworkLog
+      summary: List what the guest has tried to reach, the latest last
+      responses:
+        "200":
+          description: Up to 1,024 entries. Equal events share one.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [entries]
+                properties:
+                  entries: {type: array, items: {$ref: "#/components/schemas/NetworkEvent"}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/secrets:
+    get:
+      operationId: listSecrets
+      summary: List secrets, by name
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/After"
+        - $ref: "#/components/parameters/Label"
+      responses:
+        "200":
+          description: A page of secrets
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [secrets, next]
+                properties:
+                  secrets: {type: array, items: {$ref: "#/components/schemas/Secret"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/secrets/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    put:
+      operationId: setSecret
+      summary: Store a secret, in place of any that has the name
+      description: It keeps its placeholder, and the next request of each guest has the new value.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/SetSecret"}}}
+      responses: &secret-responses
+        "200":
+          description: The secret, without its value
+          content: {application/json: {schema: {$ref: "#/components/schemas/Secret"}}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: getSecret
+      summary: Describe a secret
+      responses: *secret-responses
+    delete:
+      operationId: deleteSecret
+      summary: Delete a secret
+      description: No later request gets its value. The VMs that had it run on.
+      responses: *no-content
+
   /v1/images:
     get:
       operationId: listImages
@@ -827,14 +914,79 @@ components:
       properties:
         path: {$ref: "#/components/schemas/Path", description: A raw file or a block device.}
         read_only: {type: boolean, default: false}
-    Network:
-      description: Without `tap`, eth0 is connected to nothing.
+    Policy:
+      description: What a VM may reach through its gateway. See docs/network.md.
       type: object
       additionalProperties: false
       properties:
+        allow: &allow
+          type: array
+          maxItems: 1024
+          items: {type: string}
+          examples: [[example.com, "*.example.com", "192.0.2.0/24:5432", "host.internal:8000"]]
+        secrets: &granted {type: array, maxItems: 64, items: {$ref: "#/components/schemas/Name"}}
+    Network:
+      description: A policy, by default the empty one, or a TAP device that leads past the gateway.
+      type: object
+      additionalProperties: false
+      properties:
+        allow: *allow
+        secrets: *granted
         tap: {type: string, minLength: 1, maxLength: 15, description: A TAP device that exists.}
         address: {type: string, examples: [192.0.2.2/24]}
         gateway: {type: string, examples: [192.0.2.1]}
+    NetworkEvent:
+      type: object
+      required: [host, port, protocol, outcome, reason, secret, count, first_at, last_at]
+      properties:
+        host: {type: string, description: "A name, or an address that the guest picked."}
+        port: {type: [integer, "null"]}
+        protocol:
+          description: With https, it is a request to the host of a secret.
+          type: string
+          enum: [tcp, udp, dns, icmp, https]
+        outcome: {type: string, enum: [allowed, denied, failed]}
+        reason: {type: [string, "null"]}
+        secret: {type: [string, "null"], description: The name of the one that was asked for.}
+        count: {type: integer}
+        first_at: {$ref: "#/components/schemas/Time"}
+        last_at: {$ref: "#/components/schemas/Time"}
+    SetSecret:
+      type: object
+      additionalProperties: false
+      required: [value, hosts]
+      properties:
+        value: {type: string, minLength: 1, maxLength: 8192, writeOnly: true}
+        hosts: &secret-hosts
+          description: Names, where the value may be sent. One with no port stands for all.
+          type: array
+          minItems: 1
+          items: {type: string}
+          examples: [[api.example.com, "*.example.com:8443"]]
+        env:
+          description: The variable in which guests find the placeholder.
+          type: string
+          pattern: "^[A-Za-z0-9_]{1,255}$"
+        methods: &secret-methods
+          description: If there are any, requests with other methods are refused.
+          type: array
+          items: {type: string, pattern: "^[A-Z-]+$"}
+        paths: &secret-paths
+          description: If there are any, requests that are below none of them are refused.
+          type: array
+          items: {type: string, pattern: "^/[^*?# ]*$"}
+    Secret:
+      type: object
+      required: [name, placeholder, env, hosts, methods, paths, created_at, updated_at]
+      properties:
+        name: {type: string}
+        placeholder: {type: string}
+        env: {type: [string, "null"]}
+        hosts: *secret-hosts
+        methods: *secret-methods
+        paths: *secret-paths
+        created_at: {$ref: "#/components/schemas/Time"}
+        updated_at: {$ref: "#/components/schemas/Time"}
     Vsock:
       description: |
         The daemon listens on the Unix socket `path`. A client writes "CONNECT <port>\n", reads
@@ -919,8 +1071,16 @@ components:
     Vm:
       type: object
       required: [id, name, state, reason, detail, pid, snapshot, labels, created_at, expires_at,
-                 limits, confinement, image, image_digest, vcpus, memory_mib, disk_mib, drives]
+                 limits, confinement, network, gateway, image, image_digest, vcpus, memory_mib,
+                 disk_mib, drives]
       properties:
+        gateway:
+          description: Null until the guest sends a frame, and whenever it has no such process.
+          type: [object, "null"]
+          required: [pid, confinement]
+          properties:
+            pid: {type: integer}
+            confinement: {$ref: "#/components/schemas/Confinement"}
         limits: {$ref: "#/components/schemas/Limits"}
         confinement: {$ref: "#/components/schemas/Confinement"}
         id: {type: string}

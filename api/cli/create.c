@@ -21,10 +21,18 @@ const struct flag create_flags[] = {
     {0},
 };
 
+struct error *create_request(const struct invocation *invocation, json_t *request)
+{
+    AUTO_JSON json_t *network = json_object();
+    TRY(flags_to_fields(invocation, create_flags, request));
+    TRY(flags_to_fields(invocation, policy_flags, network));
+    return json_object_size(network) ? json_put(request, "network", TAKE(network)) : NULL;
+}
+
 static struct error *create(struct invocation *invocation)
 {
     AUTO_JSON json_t *request = json_object(), *vm = NULL;
-    TRY(flags_to_fields(invocation, create_flags, request));
+    TRY(create_request(invocation, request));
     if (invocation->operand_count)
         TRY(json_put(request, "image", json_from_text(invocation->operands[0])));
     TRY(client_call(invocation->client, "POST", request, &vm, "/v1/vms"));
@@ -41,7 +49,7 @@ const struct verb verb_create = {
     .summary = "Start a VM and print its id",
     .examples = "cloche create --name task --image debian -m 1g\n"
                 "cloche create --snapshot clean --ttl 600 -l team=evals",
-    .flags = {create_flags, json_flags, client_flags},
+    .flags = {create_flags, policy_flags, json_flags, client_flags},
     .max_operands = 1,
     .run = create,
 };

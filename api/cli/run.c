@@ -46,7 +46,7 @@ static struct error *start_own_daemon(struct invocation *invocation, int signal_
 static struct error *run_in_new_vm(struct invocation *invocation, json_t *command, int signal_fd)
 {
     AUTO_JSON json_t *request = json_object(), *vm = NULL;
-    TRY(flags_to_fields(invocation, create_flags, request));
+    TRY(create_request(invocation, request));
     TRY(client_call(invocation->client, "POST", request, &vm, "/v1/vms"));
     const char *id = json_text_at(vm, "id");
     struct error *error = (json_text_at(invocation->flags, "workdir") ? workdir_run : session_run)(
@@ -83,8 +83,8 @@ const struct verb verb_run = {
                 "cloche run --image debian -m 1g -- python3 -c 'print(6 * 7)'\n"
                 "cloche run --image debian --workdir . --output ../result -- ./fix.sh\n"
                 "cloche run -it -- sh",
-    .flags = {command_flags, create_flags, workdir_flags, download_flags, run_flags, json_flags,
-              client_flags},
+    .flags = {command_flags, create_flags, policy_flags, workdir_flags, download_flags, run_flags,
+              json_flags, client_flags},
     .min_operands = 1,
     .max_operands = SIZE_MAX,
     .takes_command = true,

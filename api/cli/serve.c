@@ -5,6 +5,7 @@
 #include <sys/file.h>
 
 #include "api/assets.h"
+#include "api/cli/gateway_flags.h"
 #include "api/cli/locations.h"
 #include "api/cli/verbs.h"
 #include "api/daemon/bounds.h"
@@ -26,6 +27,8 @@ static const struct flag serve_flags[] = {
     {"client-timeout", 0, FLAG_NUMBER, "SECONDS", "hang up on a silent client (default: 300)"},
     {"on-exit", 0, FLAG_TEXT, "ACTION",
      "for the VMs at the end: suspend (default), keep or destroy"},
+    {"resolver", 0, FLAG_TEXT, "ADDRESS", "the gateways' DNS server (default: /etc/resolv.conf's)"},
+    {"ca-file", 0, FLAG_PATH, "FILE", "more authorities for the hosts of secrets, as PEM"},
     {"require-confinement", 0, FLAG_SWITCH, NULL,
      "refuse to run VMs that would lack a layer of it"},
     {"temporary", 0, FLAG_SWITCH, NULL,
@@ -101,27 +104,34 @@ static struct error *lock_state(const char *path, bool temporary, int *fd)
     return error_host(errno, "lock the state directory \"%s\"", path);
 }
 
-static struct error *serve_emulated(const char *state_dir, int listener,
+/* The inner daemon has a socket, a state directory and an accelerator of its own. */
+static struct error *serve_emulated(const char *state_dir, int listener, const json_t *flags,
                                     const struct fleet_settings *settings)
 {
-    AUTO_FREE char *max_vms = text_format("--max-vms=%llu", (unsigned long long)settings->max_vms);
-    AUTO_FREE char *max_memory =
-        text_format("--max-memory-mib=%llu", (unsigned long long)settings->max_memory_mib);
-    AUTO_FREE char *timeout = text_format("--client-timeout=%u", settings->client_timeout_s);
-    AUTO_FREE char *spares = text_format("--spares=%u", settings->spares);
-    if (!max_vms || !max_memory || !timeout || !spares)
+    static const char *const passed_on[] = {
+        "cpu",      "max-vms", "max-memory-mib",     "spares", "client-timeout",
+        "resolver", "ca-file", "require-confinement"};
+    const char *arguments[ARRAY_SIZE(passed_on) + 4] = {"--quiet", "--on-exit",
+                                                        on_exit_names[settings->on_exit]};
+    AUTO_BUFFER struct buffer texts = {0};
+    for (size_t i = 0; i < ARRAY_SIZE(passed_on); i++) {
+        const json_t *value = json_object_get(flags, passed_on[i]);
+        if (!value)
+            continue;
+        AUTO_FREE char *text =
+            json_is_string(value) ? text_format("--%s=%s", passed_on[i], json_string_value(value))
+            : json_is_integer(value)
+                ? text_format("--%s=%lld", passed_on[i], json_integer_value(value))
+                : text_format("--%s", passed_on[i]);
+        if (!text)
+            return error_no_memory();
+        buffer_append(&texts, text, strlen(text) + 1);
+    }
+    if (texts.failed)
         return error_no_memory();
-    const char *arguments[] = {"--quiet",
-                               "--cpu",
-                               settings->cpu_model,
-                               max_vms,
-                               max_memory,
-                               timeout,
-                               spares,
-                               "--on-exit",
-                               on_exit_names[settings->on_exit],
-                               settings->require_confinement ? "--require-confinement" : NULL,
-                               NULL};
+    for (size_t count = 3, offset = 0; offset < texts.size;
+         offset += strlen(arguments[count++]) + 1)
+        arguments[count] = (const char *)texts.data + offset;
     return emulated_serve(
         &(struct emulated_serve_options){settings->assets, state_dir, listener, arguments});
 }
@@ -142,6 +152,8 @@ static struct error *serve(struct invocation *invocation)
     int64_t spares = json_integer_at(flags, "spares", DEFAULT_SPARES);
     if (spares > LIMIT_SPARES)
         return error_input("usage", "--spares is from 0 to %d", LIMIT_SPARES);
+    __attribute__((cleanup(gateway_flags_release))) struct gateway_flags gateways = {0};
+    TRY(gateway_flags_read(flags, &gateways));
     TRY(assets_find(&assets));
     TRY(choose_accelerator(json_text_at(flags, "accel"), &emulated));
     enum on_exit action = ON_EXIT_SUSPEND;
@@ -156,6 +168,9 @@ static struct error *serve(struct invocation *invocation)
     struct fleet_settings settings = {
         .assets = assets,
         .cpu_model = cpu_model ? cpu_model : "host",
+        .resolver = gateways.resolver,
+        .server_roots = gateways.server_roots,
+        .loopback = gateways.loopback,
         .require_confinement = json_true_at(flags, "require-confinement"),
         .max_vms = (uint64_t)json_integer_at(flags, "max-vms", DEFAULT_MAX_VMS),
         .max_memory_mib = (uint64_t)json_integer_at(flags, "max-memory-mib", 0),
@@ -163,7 +178,7 @@ static struct error *serve(struct invocation *invocation)
         .spares = (unsigned)spares,
         .on_exit = action,
     };
-    struct error *error = emulated ? serve_emulated(state_dir, listener, &settings)
+    struct error *error = emulated ? serve_emulated(state_dir, listener, flags, &settings)
                                    : daemon_run(state_dir, listener, settings);
     unlink(socket_path);
     if (temporary)

@@ -47,6 +47,15 @@ static void format_labels(char cell[static CELL_BYTES], json_t *labels)
     }
 }
 
+static void format_texts(char cell[static CELL_BYTES], const json_t *texts)
+{
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        size_t length = strlen(cell);
+        snprintf(cell + length, CELL_BYTES - length, "%s%s", i ? "," : "",
+                 json_string_value(json_array_get(texts, i)));
+    }
+}
+
 static void make_printable(char *text)
 {
     for (unsigned char *byte = (unsigned char *)text; *byte; byte++) {
@@ -67,6 +76,8 @@ static void format_cell(char cell[static CELL_BYTES], const struct column *colum
         snprintf(cell, CELL_BYTES, "%s", column->title);
     else if (json_is_object(value))
         format_labels(cell, value);
+    else if (json_is_array(value))
+        format_texts(cell, value);
     else if (json_is_string(value) && column->format == COLUMN_AGE)
         format_age(cell, json_string_value(value));
     else if (json_is_string(value))

@@ -4,7 +4,7 @@
 #include "api/json.h"
 
 enum column_format {
-    COLUMN_PLAIN, /* a string, a number, or labels as KEY=VALUE */
+    COLUMN_PLAIN, /* a string, a number, an array of strings, or labels as KEY=VALUE */
     COLUMN_BYTES,
     COLUMN_MIB,
     COLUMN_AGE, /* of a time */

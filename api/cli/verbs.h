@@ -10,10 +10,13 @@ extern const struct verb verb_serve, verb_run, verb_create, verb_ps, verb_inspec
 /* Below `cloche snapshot`. */
 extern const struct verb verb_snapshot_tree, verb_snapshot_export, verb_snapshot_import;
 
-extern const struct verb verb_cp, verb_image;
+extern const struct verb verb_cp, verb_image, verb_network, verb_secret;
 
-/* The fields of POST /v1/vms. */
-extern const struct flag create_flags[];
+/* The fields of POST /v1/vms, and those of its "network". */
+extern const struct flag create_flags[], policy_flags[];
+
+/* Fills in such a request from both. */
+MUST_CHECK struct error *create_request(const struct invocation *invocation, json_t *request);
 
 /* --label as a filter, and --quiet. */
 extern const struct flag list_flags[];

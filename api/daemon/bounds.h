@@ -18,6 +18,12 @@
 #define LIMIT_BOOT_SNAPSHOTS 64
 #define LIMIT_IMPORTS 16
 
+#define LIMIT_SECRETS 4096
+#define LIMIT_SECRETS_PER_VM 64
+#define LIMIT_SECRET_BYTES 8192
+#define LIMIT_SECRET_LIST_BYTES (16 * KIB) /* of its hosts, its methods or its paths */
+#define LIMIT_CA_FILE_BYTES (1 * MIB)
+
 #define LIMIT_BODY_BYTES (1 * MIB)
 #define LIMIT_COMMAND_BODY_BYTES (192 * MIB)
 

@@ -69,8 +69,8 @@ static struct error *insert_row(struct store *store, const struct vm *vm, const 
         "  VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, 0)",
         "sssssssjjjji", vm->id.text, vm->name, json_text_at(row, "snapshot"),
         json_text_at(row, "ancestor"), json_text_at(row, "head"), json_text_at(row, "origin"),
-        vm->spec.image_digest, vm->spec.record, vm->labels, vm->attachments, vm->limits,
-        vm->created_ms);
+        vm->spec.image_digest, vm->spec.record, vm->labels, json_object_get(row, "attachments"),
+        vm->limits, vm->created_ms);
     return error_wrap(error, "create the VM \"%s\"", vm_title(vm));
 }
 
@@ -160,7 +160,7 @@ static struct error *start_and_publish(struct vm *vm, const json_t *request)
 
 struct error *create_vm(struct fleet *fleet, const json_t *request, struct vm **vm)
 {
-    TRY(network_check(json_object_get(request, "network")));
+    TRY(network_check(fleet->store, json_object_get(request, "network")));
     if (!json_object_get(request, "snapshot"))
         TRY(images_prepare(fleet->store, fleet->settings.assets, image_name(request)));
     AUTO(vm_release) struct vm *new = NULL;

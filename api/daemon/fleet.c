@@ -6,13 +6,14 @@
 #include "api/daemon/boot_snapshots.h"
 #include "api/daemon/images.h"
 #include "api/daemon/lifecycle.h"
+#include "api/daemon/uplink.h"
 #include "api/daemon/vsock_bridge.h"
 #include "api/daemon/watcher.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
 
-#define ADOPTION_DESCRIPTORS 16
+#define ADOPTION_DESCRIPTORS 20
 
 void fleet_init(struct fleet *fleet, struct store *store, struct fleet_settings settings)
 {
@@ -55,14 +56,24 @@ struct error *fleet_find(struct fleet *fleet, const char *key, struct vm **vm)
     return error_input("vm_not_found", "no VM \"%.100s\"", key);
 }
 
-struct vm *fleet_next(struct fleet *fleet, const char *after)
+static struct vm *find_next(struct fleet *fleet, const char *after, bool of_all)
 {
     HOLD(&fleet->lock);
     struct vm *vm;
     TAILQ_FOREACH(vm, &fleet->vms, link)
-        if (strcmp(vm->id.text, after) > 0 && is_visible(vm))
+        if (strcmp(vm->id.text, after) > 0 && (of_all || is_visible(vm)))
             return vm_retain(vm);
     return NULL;
+}
+
+struct vm *fleet_next(struct fleet *fleet, const char *after)
+{
+    return find_next(fleet, after, false);
+}
+
+struct vm *fleet_next_of_all(struct fleet *fleet, const char *after)
+{
+    return find_next(fleet, after, true);
 }
 
 /* True for the one caller that is to do the work. */
@@ -115,8 +126,10 @@ static void dismiss(struct vm *vm, bool keep)
     HOLD(&vm->turn);
     watcher_stop(vm);
     vsock_bridge_close(vm);
-    if (!keep)
+    if (!keep) {
+        uplink_stop(vm, NULL);
         remove_from_store(vm);
+    }
 
     HOLD(&fleet->lock);
     TAILQ_REMOVE(&fleet->vms, vm, link);
@@ -223,6 +236,7 @@ static struct error *adopt(struct vm *vm, const json_t *row)
     /* A greeting that fails halfway would be taken for the process's fault, and end it. */
     TRY(admission_check_descriptors(vm->fleet, ADOPTION_DESCRIPTORS));
     TRY(store_open_directory(vm->fleet->store->vms_fd, vm->id.text, &vm->directory_fd));
+    TRY(uplink_adopt(vm));
     TRY(adopt_process(vm, row));
     if (!json_integer_at(row, "ready", 0))
         return error_host(0, "it was half made or half deleted");

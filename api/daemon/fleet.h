@@ -17,6 +17,9 @@ enum on_exit {
 struct fleet_settings {
     const char *assets;
     const char *cpu_model;
+    const char *resolver;     /* ADDRESS:PORT, or NULL for the system's */
+    const char *server_roots; /* PEM, or NULL */
+    const char *loopback;     /* in an emulated host, the address of the real one's; else NULL */
     bool require_confinement;
     uint64_t max_vms;
     uint64_t max_memory_mib; /* of all live VMs together, or 0 for no limit */
@@ -64,6 +67,9 @@ MUST_CHECK struct error *fleet_find(struct fleet *fleet, const char *key, struct
 
 /* The first visible VM whose id sorts after `after`, as a reference, or NULL. */
 struct vm *fleet_next(struct fleet *fleet, const char *after);
+
+/* The same, with those that are starting or being destroyed. */
+struct vm *fleet_next_of_all(struct fleet *fleet, const char *after);
 
 /* Ends the process and removes every trace. The caller holds a reference, and not the VM's turn. */
 void fleet_destroy(struct vm *vm);

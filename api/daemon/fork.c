@@ -5,6 +5,8 @@
 #include "api/daemon/bounds.h"
 #include "api/daemon/checkpoint.h"
 #include "api/daemon/create.h"
+#include "api/daemon/network.h"
+#include "api/daemon/uplink.h"
 #include "base/log.h"
 #include "base/thread.h"
 
@@ -25,17 +27,19 @@ static void litter_release(struct litter *litter)
         vm_release(litter->vms[--litter->count]);
 }
 
-/* A TAP device and a vsock path are one VM's alone, so a copy has no attachments. */
+/* A TAP device and a vsock path are one VM's alone, so a copy has neither. */
 static struct error *compose_row(struct vm *source, const json_t *request, json_t **row)
 {
     AUTO_JSON json_t *stored = NULL;
     TRY(store_row(source->fleet->store, &stored, "SELECT ancestor, labels FROM vms WHERE id = ?1",
                   "s", source->id.text));
+    AUTO_JSON json_t *network = vm_network(source);
     json_t *labels = json_object_get(request, "labels");
-    *row = json_pack("{s:s, s:s, s:s*, s:O, s:O, s:O, s:{}}", "head", source->head.text, "origin",
-                     source->head.text, "ancestor", json_text_at(stored, "ancestor"), "spec",
-                     source->spec.record, "limits", source->limits, "labels",
-                     labels ? labels : json_object_get(stored, "labels"), "attachments");
+    *row = json_pack("{s:s, s:s, s:s*, s:O, s:O, s:O, s:{s:O*}}", "head", source->head.text,
+                     "origin", source->head.text, "ancestor", json_text_at(stored, "ancestor"),
+                     "spec", source->spec.record, "limits", source->limits, "labels",
+                     labels ? labels : json_object_get(stored, "labels"), "attachments", "network",
+                     network_is_tap(network) ? NULL : network);
     return *row ? NULL : error_no_memory();
 }
 
@@ -54,6 +58,15 @@ static struct error *conceive(struct vm *source, const json_t *request, struct l
          litter->count++)
         TRY(error_wrap(create_enrol(fleet, row, &litter->vms[litter->count]), "copy %zu of %zu",
                        litter->count + 1, count));
+    return NULL;
+}
+
+static struct error *pass_on_names(struct vm *source, struct litter *litter)
+{
+    AUTO_FREE struct journal *journal = NULL;
+    TRY(uplink_read_journal(source, &journal));
+    for (size_t i = 0; journal && i < litter->count; i++)
+        TRY(uplink_inherit(litter->vms[i], journal));
     return NULL;
 }
 
@@ -89,6 +102,7 @@ static struct error *raise_litter(struct vm *source, const json_t *request, stru
                                   json_t *vms)
 {
     TRY(conceive(source, request, litter));
+    TRY(pass_on_names(source, litter));
     TRY(start_all(litter));
     int64_t ttl_s = json_integer_at(request, "ttl_s", 0);
     TRY(create_publish(litter->vms, litter->count,

@@ -2,15 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include "api/assets.h"
 #include "api/daemon/confinement.h"
+#include "api/daemon/control_socket.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "vmm/control.h"
@@ -68,16 +67,6 @@ static void attach(struct exchange *exchange, enum control_role role, int fd)
     exchange->fds[exchange->fd_count++] = fd;
 }
 
-/* Text from the process goes into JSON, logs and terminals. */
-static void make_printable(char *text, size_t size)
-{
-    text[size - 1] = '\0';
-    for (; *text; text++) {
-        if (*text < ' ' || *text > '~')
-            *text = '?';
-    }
-}
-
 static struct error *error_of_reply(struct control_reply *reply)
 {
     static const char *const input_codes[] = {
@@ -101,10 +90,7 @@ static struct error *error_of_reply(struct control_reply *reply)
 static struct error *await_reply(int requests, int deadline_s, struct control_reply *reply,
                                  struct message_fds *fds)
 {
-    struct pollfd ready = {requests, POLLIN};
-    if (TEMP_FAILURE_RETRY(poll(&ready, 1, deadline_s * 1000)) == 0)
-        return error_host(0, "no answer in %d s", deadline_s);
-    TRY(message_receive(requests, reply, sizeof *reply, fds, MSG_DONTWAIT));
+    TRY(control_socket_await(requests, deadline_s, reply, sizeof *reply, fds));
     if (reply->version == 0 || reply->version > CONTROL_VERSION)
         return error_host(0, "it speaks protocol %u, and this program up to %d", reply->version,
                           CONTROL_VERSION);
@@ -155,32 +141,16 @@ static struct error *ask(struct hypervisor *hypervisor, enum control_type type)
     return finish(&exchange, type, NULL, NULL);
 }
 
-/* By way of the directory's descriptor, since its path may be too long for a socket's address. */
-static struct sockaddr_un socket_address(int directory_fd)
-{
-    struct sockaddr_un address = {AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" SOCKET_NAME,
-             directory_fd);
-    return address;
-}
-
 struct error *hypervisor_bind(int directory_fd, int *listener)
 {
-    struct sockaddr_un address = socket_address(directory_fd);
-    *listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (*listener < 0 || (unlinkat(directory_fd, SOCKET_NAME, 0) < 0 && errno != ENOENT) ||
-        bind(*listener, (struct sockaddr *)&address, sizeof address) < 0)
-        return error_host(errno, "create the VM's control socket");
-    return NULL;
+    return control_socket_bind(directory_fd, SOCKET_NAME, listener);
 }
 
 /* Takes over `requests`. */
 static struct error *hypervisor_new(int requests, struct hypervisor **hypervisor)
 {
     AUTO_CLOSE int owned = requests;
-    struct timeval deadline = {DEADLINE_S};
-    if (owned < 0 || setsockopt(owned, SOL_SOCKET, SO_SNDTIMEO, &deadline, sizeof deadline) < 0)
-        return error_host(errno, "create a socket");
+    TRY(control_socket_limit_sends(owned, DEADLINE_S));
     struct hypervisor *new = *hypervisor = malloc(sizeof *new);
     if (!new)
         return error_no_memory();
@@ -190,16 +160,6 @@ static struct error *hypervisor_new(int requests, struct hypervisor **hypervisor
                                .console = -1,
                                .lock = PTHREAD_MUTEX_INITIALIZER,
                                .requests = TAKE_FD(owned)};
-    return NULL;
-}
-
-static struct error *make_pair(int *ours, int *theirs)
-{
-    int pair[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
-        return error_host(errno, "connect to the VM's process");
-    *ours = pair[0];
-    *theirs = pair[1];
     return NULL;
 }
 
@@ -227,9 +187,9 @@ struct error *hypervisor_spawn(const struct jailer *jailer, struct hypervisor **
 {
     AUTO(hypervisor_release) struct hypervisor *new = NULL;
     AUTO_CLOSE int ours = -1, theirs = -1, events = -1;
-    TRY(make_pair(&ours, &theirs));
+    TRY(control_socket_pair(&ours, &theirs));
     TRY(hypervisor_new(TAKE_FD(ours), &new));
-    TRY(make_pair(&new->events, &events));
+    TRY(control_socket_pair(&new->events, &events));
     TRY(jail_start(&new->jail, jailer, ASSET_HYPERVISOR, theirs));
     fd_close(&theirs);
     TRY(say_hello(new, events, &(struct control_reply){0}));
@@ -245,14 +205,8 @@ struct error *hypervisor_adopt(int directory_fd, struct hypervisor **hypervisor,
     AUTO(hypervisor_release) struct hypervisor *new = NULL;
     AUTO_CLOSE int events = -1;
     TRY(hypervisor_new(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), &new));
-    TRY(make_pair(&new->events, &events));
-    struct sockaddr_un address = socket_address(directory_fd);
-    if (connect(new->requests, (struct sockaddr *)&address, sizeof address) < 0)
-        return error_new(ERROR_GUEST, errno, "vm_died", "the VM's process is gone");
-    struct ucred peer;
-    if (getsockopt(new->requests, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
-        return error_host(errno, "identify the VM's process");
-    TRY(jail_adopt(&new->jail, peer.pid));
+    TRY(control_socket_pair(&new->events, &events));
+    TRY(control_socket_adopt(directory_fd, SOCKET_NAME, new->requests, &new->jail));
 
     struct control_reply reply = {0};
     TRY(say_hello(new, events, &reply));
@@ -469,6 +423,8 @@ void hypervisor_next_event(struct hypervisor *hypervisor, struct hypervisor_even
         *event = (struct hypervisor_event){HYPERVISOR_STOPPED, .stop = received.stop};
         make_printable(received.detail, sizeof received.detail);
         snprintf(event->detail, sizeof event->detail, "%s", received.detail);
+    } else if (!error && received.type == CONTROL_EVENT_WANTS_LINK) {
+        *event = (struct hypervisor_event){HYPERVISOR_WANTS_LINK};
     } else if (!error && received.type == CONTROL_EVENT_LOG) {
         *event = (struct hypervisor_event){HYPERVISOR_NO_EVENT};
         make_printable(received.detail, sizeof received.detail);
@@ -490,6 +446,12 @@ void hypervisor_answer(struct hypervisor *hypervisor, const struct hypervisor_ev
                                    connection->guest_port};
     error_free(
         message_send(hypervisor->events, &answer, sizeof answer, &fd, fd >= 0, MSG_DONTWAIT));
+}
+
+struct error *hypervisor_give_link(struct hypervisor *hypervisor, int fd)
+{
+    struct control_event link = {CONTROL_EVENT_LINK};
+    return message_send(hypervisor->events, &link, sizeof link, &fd, 1, MSG_DONTWAIT);
 }
 
 struct error *hypervisor_console(struct hypervisor *hypervisor, char **text, size_t *length)

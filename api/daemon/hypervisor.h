@@ -164,6 +164,7 @@ MUST_CHECK struct error *hypervisor_connect(struct hypervisor *hypervisor, uint3
 enum hypervisor_event_type {
     HYPERVISOR_NO_EVENT,
     HYPERVISOR_CONNECTION, /* the guest dials the host (CID 2): give it a hypervisor_answer */
+    HYPERVISOR_WANTS_LINK, /* its frames wait for a hypervisor_give_link */
     HYPERVISOR_STOPPED,    /* the guest has ended; the process waits to be killed */
     HYPERVISOR_DIED,       /* the process is gone; stop watching its descriptor */
 };
@@ -178,10 +179,11 @@ struct hypervisor_event {
 /* Readable when there is an event. Valid while the handle is. */
 int hypervisor_event_fd(const struct hypervisor *hypervisor);
 
-/* Neither call waits for the process or for a request in progress. `fd` -1 refuses. */
+/* None of these waits for the process or for a request in progress. `fd` -1 refuses. */
 void hypervisor_next_event(struct hypervisor *hypervisor, struct hypervisor_event *event);
 void hypervisor_answer(struct hypervisor *hypervisor, const struct hypervisor_event *connection,
                        int fd);
+MUST_CHECK struct error *hypervisor_give_link(struct hypervisor *hypervisor, int fd);
 
 /* The last MACHINE_CONSOLE_BYTES of serial output, raw, with a NUL after them. The caller frees. */
 MUST_CHECK struct error *hypervisor_console(struct hypervisor *hypervisor, char **text,

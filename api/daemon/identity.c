@@ -1,8 +1,13 @@
 #include "api/daemon/identity.h"
 
 #include "api/daemon/agent_call.h"
+#include "api/daemon/fleet.h"
+#include "api/daemon/network.h"
+#include "api/daemon/secrets.h"
 #include "base/io.h"
 #include "base/thread.h"
+#include "gateway/intercept/authority.h"
+#include "gateway/protocol/control.h"
 
 #define ENTROPY_BYTES 64
 
@@ -36,33 +41,73 @@ static struct error *finish(struct agent_call *call)
     return agent_call_finish(call);
 }
 
+static void put_network(struct channel *channel, const json_t *network)
+{
+    bool is_tap = network_is_tap(network);
+    channel_put_text(channel, TAG_ADDRESS,
+                     is_tap ? json_text_at(network, "address") : GATEWAY_GUEST_ADDRESS);
+    channel_put_text(channel, TAG_GATEWAY,
+                     is_tap ? json_text_at(network, "gateway") : GATEWAY_ROUTER_ADDRESS);
+    if (is_tap)
+        return;
+    channel_put_text(channel, TAG_NAME_SERVER, GATEWAY_ROUTER_ADDRESS);
+    channel_put_number(channel, TAG_MTU, GATEWAY_MTU);
+}
+
+/* The variables are for programs that bring a list of authorities of their own. */
+static struct error *put_authority(struct channel *channel, struct store *store)
+{
+    static const char *const bundle_variables[] = {"SSL_CERT_FILE",  "REQUESTS_CA_BUNDLE",
+                                                   "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",
+                                                   "PIP_CERT",       "AWS_CA_BUNDLE"};
+    AUTO_FREE char *authority = NULL, *certificate = NULL;
+    TRY(secrets_authority(store, &authority));
+    TRY(authority_certificate(authority, &certificate));
+    channel_put_text(channel, TAG_AUTHORITY, certificate);
+    for (size_t i = 0; i < ARRAY_SIZE(bundle_variables); i++)
+        agent_put_variable(channel, bundle_variables[i], AGENT_BUNDLE_PATH);
+    agent_put_variable(channel, "NODE_EXTRA_CA_CERTS", AGENT_AUTHORITY_PATH);
+    return NULL;
+}
+
 struct error *identity_send_common(struct vm *vm, uint64_t grow_root_to, int64_t timeout_ms)
 {
     AUTO(agent_call_close) struct agent_call *call = NULL;
     TRY(begin(vm, timeout_ms, &call));
     channel_put_number(&call->channel, TAG_SIZE, grow_root_to);
+    put_network(&call->channel, NULL);
     return finish(call);
 }
 
 static struct error *send_own(struct vm *vm, int64_t timeout_ms)
 {
-    const json_t *network = json_object_get(vm->attachments, "network");
+    AUTO_JSON json_t *network = vm_network(vm), *secrets = NULL;
     AUTO(agent_call_close) struct agent_call *call = NULL;
+    TRY(secrets_find_all(vm->fleet->store, json_object_get(network, "secrets"), &secrets));
     TRY(begin(vm, timeout_ms, &call));
     channel_put_text(&call->channel, TAG_HOST_NAME, vm_title(vm));
-    channel_put_text(&call->channel, TAG_ADDRESS, json_text_at(network, "address"));
-    channel_put_text(&call->channel, TAG_GATEWAY, json_text_at(network, "gateway"));
+    put_network(&call->channel, network);
+    if (json_array_size(secrets))
+        TRY(put_authority(&call->channel, vm->fleet->store));
     const char *name;
     json_t *value;
     json_object_foreach(vm->spec.env, name, value)
         agent_put_variable(&call->channel, name, json_string_value(value));
+    size_t index;
+    json_array_foreach(secrets, index, value)
+        if ((name = json_text_at(value, "env")))
+            agent_put_variable(&call->channel, name, json_text_at(value, "placeholder"));
     return finish(call);
 }
 
 struct error *identity_send(struct vm *vm, int64_t timeout_ms)
 {
+    pthread_mutex_lock(&vm->lock);
+    unsigned version = vm->secrets_version;
+    pthread_mutex_unlock(&vm->lock);
     TRY(send_own(vm, timeout_ms));
     HOLD(&vm->lock);
     vm->takes_calls = true;
+    vm->secrets_version_told = version;
     return NULL;
 }

@@ -43,7 +43,8 @@ static struct error *open_backends(struct vm *vm, struct hypervisor_backends *ba
 
     TRY(images_open(vm->fleet->store, vm->spec.image_digest, &backends->image));
 
-    TRY(network_open_tap(json_object_get(vm->attachments, "network"), &backends->tap));
+    AUTO_JSON json_t *network = vm_network(vm);
+    TRY(network_open_tap(network, &backends->tap));
     for (size_t i = 0; i < MIN(json_array_size(vm->spec.drives), MACHINE_DRIVES_MAX); i++) {
         const json_t *drive = json_array_get(vm->spec.drives, i);
         backends->drives[i].fd = -1;

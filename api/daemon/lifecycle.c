@@ -67,7 +67,7 @@ static struct error *revive(struct vm *vm)
 static bool takes_calls(struct vm *vm)
 {
     HOLD(&vm->lock);
-    return vm->takes_calls;
+    return vm->takes_calls && vm->secrets_version_told == vm->secrets_version;
 }
 
 struct error *lifecycle_make_ready(struct vm *vm)

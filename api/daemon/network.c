@@ -8,8 +8,27 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 
+#include "api/daemon/bounds.h"
+#include "api/daemon/secrets.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "gateway/protocol/allowlist.h"
+
+#define POLICY_FIELDS                                                                              \
+    {"allow", FIELD_TEXTS, 0, LIMIT_BODY_BYTES},                                                   \
+    {                                                                                              \
+        "secrets", FIELD_TEXTS, 0, LIMIT_BODY_BYTES                                                \
+    }
+
+const struct field policy_fields[] = {POLICY_FIELDS, {0}};
+
+const struct field network_fields[] = {
+    POLICY_FIELDS,
+    {"tap", FIELD_TEXT, 1, IFNAMSIZ - 1},
+    {"address", FIELD_TEXT, 1, 64},
+    {"gateway", FIELD_TEXT, 1, 64},
+    {0},
+};
 
 static bool parse_host(const char *text, size_t length, uint32_t *host)
 {
@@ -24,7 +43,7 @@ static bool parse_host(const char *text, size_t length, uint32_t *host)
            *host != INADDR_BROADCAST;
 }
 
-struct error *network_check(const json_t *network)
+static struct error *check_addresses(const json_t *network)
 {
     const char *address = json_text_at(network, "address");
     const char *gateway = json_text_at(network, "gateway");
@@ -49,6 +68,49 @@ struct error *network_check(const json_t *network)
                            "\"network.gateway\" must be another address in %s, not \"%s\"", address,
                            gateway);
     return NULL;
+}
+
+bool network_is_tap(const json_t *network)
+{
+    return json_object_get(network, "tap");
+}
+
+struct error *network_check(struct store *store, const json_t *network)
+{
+    const json_t *allow = json_object_get(network, "allow"),
+                 *secrets = json_object_get(network, "secrets");
+    TRY(check_addresses(network));
+    if (network_is_tap(network) && (allow || secrets))
+        return error_input(
+            "invalid_field",
+            "\"network.tap\" leads past the gateway, so it cannot have \"allow\" or \"secrets\"");
+    AUTO_FREE struct allowlist *list = NULL;
+    TRY(allowlist_parse(allow, &list));
+    if (json_array_size(secrets) > LIMIT_SECRETS_PER_VM)
+        return error_input("too_large", "a VM can have %d \"secrets\"", LIMIT_SECRETS_PER_VM);
+    for (size_t i = 0; i < json_array_size(secrets); i++) {
+        AUTO_JSON json_t *secret = NULL;
+        TRY(secrets_find(store, json_string_value(json_array_get(secrets, i)), &secret));
+    }
+    return NULL;
+}
+
+json_t *network_complete(json_t *network)
+{
+    if (network_is_tap(network))
+        return json_incref(network);
+    AUTO_JSON json_t *policy = json_pack("{s:[], s:[]}", "allow", "secrets");
+    return network && json_object_update(policy, network) < 0 ? NULL : TAKE(policy);
+}
+
+bool network_grants(const json_t *network, const char *secret)
+{
+    size_t index;
+    json_t *name;
+    json_array_foreach(json_object_get(network, "secrets"), index, name)
+        if (text_equal(json_string_value(name), secret))
+            return true;
+    return false;
 }
 
 /*

@@ -7,6 +7,7 @@
 #include "api/daemon/fleet.h"
 #include "api/daemon/lifecycle.h"
 #include "api/daemon/snapshots.h"
+#include "api/daemon/uplink.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -104,7 +105,10 @@ static struct error *rewind_process(struct vm *vm, const struct target *target, 
     if (check || !is_head(vm, target))
         TRY(layers_open(vm->fleet->store, target->layer.text, &chain));
     vm_interrupt_calls(vm, "vm_reset");
-    return hypervisor_reset(vm->hypervisor, &chain, check);
+    uplink_freeze(vm, true);
+    struct error *error = hypervisor_reset(vm->hypervisor, &chain, check);
+    uplink_freeze(vm, false);
+    return error;
 }
 
 static struct error *follow_process(struct vm *vm, const struct target *target)

@@ -41,6 +41,14 @@ const struct route routes[] = {
     {"GET", VM "/archive", &endpoint_read_archive},
     {"POST", VM "/ports/{port}", &endpoint_connect_port},
 
+    {"GET", VM "/network", &endpoint_get_network},
+    {"PUT", VM "/network", &endpoint_put_network},
+    {"GET", VM "/network/log", &endpoint_network_log},
+    {"GET", "/v1/secrets", &endpoint_list_secrets},
+    {"PUT", "/v1/secrets/{name}", &endpoint_put_secret},
+    {"GET", "/v1/secrets/{name}", &endpoint_get_secret},
+    {"DELETE", "/v1/secrets/{name}", &endpoint_delete_secret},
+
     {"GET", "/v1/images", &endpoint_list_images},
     {"PUT", "/v1/images/{image}", &endpoint_put_image},
     {"GET", "/v1/images/{image}", &endpoint_get_image},

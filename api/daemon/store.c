@@ -230,6 +230,7 @@ static struct error *open_parts(struct store *store)
     TRY(store_open_directory(store->directory_fd, "images", &store->images_fd));
     TRY(store_open_directory(store->directory_fd, "layers", &store->layers_fd));
     TRY(store_open_directory(store->directory_fd, "vms", &store->vms_fd));
+    TRY(store_open_directory(store->directory_fd, "secrets", &store->secrets_fd));
 
     /* It holds the VMs' environments, so it is made here, for its owner alone. */
     if (mknodat(store->directory_fd, DATABASE, S_IFREG | 0600, 0) < 0 && errno != EEXIST)
@@ -256,14 +257,14 @@ struct error *store_open(const char *path, struct store **store)
     AUTO(store_free) struct store *new = malloc(sizeof *new);
     if (!new)
         return error_no_memory();
-    *new = (struct store){PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
-                          NULL,
-                          -1,
-                          -1,
-                          -1,
-                          -1,
-                          eventfd(0, EFD_CLOEXEC),
-                          strdup(path)};
+    *new = (struct store){.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
+                          .directory_fd = -1,
+                          .images_fd = -1,
+                          .layers_fd = -1,
+                          .vms_fd = -1,
+                          .secrets_fd = -1,
+                          .chores_fd = eventfd(0, EFD_CLOEXEC),
+                          .path = strdup(path)};
     if (!new->path || new->chores_fd < 0)
         return error_host(errno, "set up the store");
     TRY(error_wrap(open_parts(new), "open the state directory \"%s\"", path));
@@ -283,6 +284,7 @@ void store_free(struct store *store)
     fd_close(&store->images_fd);
     fd_close(&store->layers_fd);
     fd_close(&store->vms_fd);
+    fd_close(&store->secrets_fd);
     fd_close(&store->chores_fd);
     free(store->path);
     free(store);

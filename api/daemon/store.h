@@ -4,7 +4,8 @@
  *     state.db                  what exists; a file that no row accounts for is garbage
  *     images/DIGEST.ext4
  *     layers/ID.memory, ID.disk
- *     vms/ID/                   a VM's control socket and the top of its disk
+ *     vms/ID/                   a VM's control sockets, its network log and the top of its disk
+ *     secrets/                  see secrets.h
  *
  * Any thread may call. Statements bind ?1, ?2, … from the arguments that `types` describes: 's' is
  * text or NULL, 'i' an int64_t, and 'j' a json_t that is stored as text.
@@ -18,7 +19,7 @@
 struct store {
     pthread_mutex_t lock; /* recursive: hold it to make several statements one step */
     struct sqlite3 *database;
-    int directory_fd, images_fd, layers_fd, vms_fd;
+    int directory_fd, images_fd, layers_fd, vms_fd, secrets_fd;
     int chores_fd; /* an eventfd that wakes the janitor */
     char *path;
     _Atomic bool doubts_every_layer; /* a failed sync of one could not be recorded */

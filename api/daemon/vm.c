@@ -8,6 +8,9 @@
 #include "api/daemon/bounds.h"
 #include "api/daemon/confinement.h"
 #include "api/daemon/fleet.h"
+#include "api/daemon/gateway.h"
+#include "api/daemon/network.h"
+#include "api/daemon/uplink.h"
 #include "api/daemon/vm_limits.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -34,6 +37,7 @@ static void close_idle_channels(struct vm *vm)
 struct error *vm_new(struct fleet *fleet, const json_t *row, struct vm **vm)
 {
     const char *name = json_text_at(row, "name");
+    const json_t *attachments = json_object_get(row, "attachments");
     AUTO(vm_release) struct vm *new = malloc(sizeof *new);
     if (!new)
         return error_no_memory();
@@ -44,7 +48,9 @@ struct error *vm_new(struct fleet *fleet, const json_t *row, struct vm **vm)
         .name = name ? strdup(name) : NULL,
         .created_ms = json_integer_at(row, "created_ms", 0),
         .restores = json_object_get(row, "head"),
-        .attachments = json_incref(json_object_get(row, "attachments")),
+        .vsock = json_incref(json_object_get(attachments, "vsock")),
+        .uplink = {PTHREAD_MUTEX_INITIALIZER,
+                   network_complete(json_object_get(attachments, "network"))},
         .directory_fd = -1,
         .vsock_listener = -1,
         .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
@@ -60,7 +66,7 @@ struct error *vm_new(struct fleet *fleet, const json_t *row, struct vm **vm)
         .labels = json_incref(json_object_get(row, "labels")),
         .expires_ms = json_integer_at(row, "expires_ms", 0),
     };
-    if (new->wake_fd < 0 || (name && !new->name))
+    if (new->wake_fd < 0 || !new->uplink.network || (name && !new->name))
         return error_host(errno, "set up a VM");
     new->saved = new->head;
     TRY(spec_read(json_object_get(row, "spec"), &new->spec));
@@ -87,7 +93,9 @@ void vm_release(struct vm *vm)
     fd_close(&vm->vsock_listener);
     fd_close(&vm->wake_fd);
     spec_release(&vm->spec);
-    json_decref(vm->attachments);
+    json_decref(vm->vsock);
+    json_decref(vm->uplink.network);
+    gateway_release(vm->uplink.gateway);
     json_decref(vm->labels);
     json_decref(vm->limits);
     free(vm->name);
@@ -104,6 +112,14 @@ static const char *unless_empty(const char *text)
     return *text ? text : NULL;
 }
 
+static json_t *describe_gateway(struct gateway *gateway)
+{
+    const struct jail *jail = gateway ? gateway_jail(gateway) : NULL;
+    return jail ? json_pack("{s:i, s:o}", "pid", jail->pid, "confinement",
+                            confinement_describe(&jail->confinement))
+                : json_null();
+}
+
 struct error *vm_describe(struct vm *vm, json_t **description)
 {
     HOLD(&vm->lock);
@@ -116,8 +132,12 @@ struct error *vm_describe(struct vm *vm, json_t **description)
         jail ? json_integer(jail->pid) : json_null(), "snapshot", unless_empty(vm->snapshot.text),
         "labels", vm->labels, "created_at", json_from_time(vm->created_ms), "expires_at",
         vm->expires_ms ? json_from_time(vm->expires_ms) : json_null());
-    if (!new || json_object_update(new, vm->attachments) < 0)
+    if (!new)
         return error_no_memory();
+    TRY(json_put(new, "network", json_incref(vm->uplink.network)));
+    TRY(json_put(new, "gateway", describe_gateway(vm->uplink.gateway)));
+    if (vm->vsock)
+        TRY(json_put(new, "vsock", json_incref(vm->vsock)));
     TRY(spec_describe(vm->spec.record, new));
     TRY(json_put(new, "limits", limits_describe(vm->limits, &vm->spec)));
     TRY(json_put(new, "confinement",
@@ -162,6 +182,12 @@ struct hypervisor *vm_process(struct vm *vm)
 {
     HOLD(&vm->lock);
     return vm->hypervisor ? hypervisor_retain(vm->hypervisor) : NULL;
+}
+
+json_t *vm_network(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    return json_incref(vm->uplink.network);
 }
 
 static struct error *append_console(struct buffer *console, struct hypervisor *hypervisor)
@@ -210,7 +236,8 @@ void vm_drop_process(struct vm *vm)
 
     if (hypervisor)
         hypervisor_kill(hypervisor);
-    store_empty(vm->directory_fd, "", "");
+    uplink_stop(vm, NULL);
+    store_empty(vm->directory_fd, "", UPLINK_JOURNAL_FILE);
 }
 
 void vm_interrupt_calls(struct vm *vm, const char *code)

@@ -1,7 +1,7 @@
 /*
  * One VM, as the daemon knows it. Requests hold references, so a VM that is destroyed under them
- * stays valid and answers with errors. Locks are taken in the order: a VM's `turn`, the fleet's,
- * the store's, a VM's `lock`.
+ * stays valid and answers with errors. Locks are taken in the order: a VM's `turn`, its
+ * `uplink.lock`, the fleet's, the store's, a VM's `lock`.
  */
 #pragma once
 
@@ -34,7 +34,7 @@ struct vm {
     char *name; /* or NULL */
     int64_t created_ms;
     struct spec spec;
-    json_t *attachments; /* "network" and "vsock", as they were requested */
+    json_t *vsock; /* as it was requested, or NULL */
     int directory_fd;
     int vsock_listener; /* or -1 */
     int wake_fd;        /* an eventfd that makes the watcher look again */
@@ -57,6 +57,14 @@ struct vm {
     json_t *limits;                /* those that were chosen; replaced, never changed */
     struct id snapshot;            /* the one it last took, started from or was reset to */
 
+    /* See uplink.h. The pointers are changed under both this lock and the next. */
+    struct {
+        pthread_mutex_t lock;
+        json_t *network; /* replaced, never changed */
+        struct gateway *gateway;
+        bool frozen;
+    } uplink;
+
     pthread_mutex_t lock; /* for the rest; never held across a wait */
     pthread_cond_t changed;
     enum vm_state state;
@@ -67,7 +75,8 @@ struct vm {
     bool calls_ended;  /* for good, as the daemon is ending */
     bool awaits_agent; /* the agent's call to say that it is ready is still to come */
     unsigned pause_count;
-    bool takes_calls;              /* it has a process, and its guest knows who it is */
+    bool takes_calls; /* it has a process, and its guest knows who it is */
+    unsigned secrets_version, secrets_version_told; /* the first rises when its secrets change */
     unsigned epoch;                /* counts the times that its calls were cut off... */
     const char *interruption;      /* ...and this is the error code for the last */
     struct buffer earlier_console; /* of the processes that it has had before */
@@ -100,6 +109,9 @@ bool vm_is_suspended(struct vm *vm);
 /* A reference to its process, or NULL: for a caller that does not hold the turn. */
 struct hypervisor *vm_process(struct vm *vm);
 
+/* A reference to its policy, or to the settings of its TAP device. */
+json_t *vm_network(struct vm *vm);
+
 /* The last MACHINE_CONSOLE_BYTES of its serial output. */
 MUST_CHECK struct error *vm_console(struct vm *vm, struct buffer *console);
 
@@ -114,7 +126,7 @@ MUST_CHECK struct error *vm_apply_limits(struct vm *vm);
 /* Takes over a new process. It is refused if the VM has been destroyed meanwhile. */
 MUST_CHECK struct error *vm_set_process(struct vm *vm, struct hypervisor *hypervisor);
 
-/* Kills the process, if there is one, and removes the top of its disk. */
+/* Kills the process and the gateway, if there are any, and removes the top of its disk. */
 void vm_drop_process(struct vm *vm);
 
 /* Holds back new calls. Those in flight fail with `code` once their connections are cut. */

@@ -23,7 +23,7 @@ struct client {
 
 static const char *bridge_path(const struct vm *vm)
 {
-    return json_text_at(json_object_get(vm->attachments, "vsock"), "path");
+    return json_text_at(vm->vsock, "path");
 }
 
 struct error *vsock_bridge_open(struct vm *vm)

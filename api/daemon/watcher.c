@@ -6,9 +6,22 @@
 #include <sys/socket.h>
 
 #include "api/daemon/fleet.h"
+#include "api/daemon/gateway.h"
+#include "api/daemon/uplink.h"
 #include "api/daemon/vsock_bridge.h"
+#include "base/io.h"
+#include "base/log.h"
 #include "base/thread.h"
 #include "rootfs/protocol/protocol.h"
+
+/* Between two starts of a VM's gateway, since a guest may know how to kill it. */
+#define GATEWAY_PAUSE_US 500000
+
+/* A process asks once for a link, so the watcher keeps the request until it is met. */
+struct link_request {
+    struct hypervisor *process; /* a reference, or NULL */
+    uint64_t not_before_us;
+};
 
 static const struct ending {
     enum vm_state state;
@@ -56,17 +69,36 @@ static int greet_agent(struct vm *vm)
     return pair[1];
 }
 
-static void handle_event(struct vm *vm, struct hypervisor *hypervisor)
+static void handle_event(struct vm *vm, struct hypervisor *hypervisor, struct link_request *request)
 {
     struct hypervisor_event event = {0};
     hypervisor_next_event(hypervisor, &event);
     if (event.type == HYPERVISOR_STOPPED || event.type == HYPERVISOR_DIED)
         record_end(vm, hypervisor, &event);
+    if (event.type == HYPERVISOR_WANTS_LINK) {
+        hypervisor_release(request->process);
+        request->process = hypervisor_retain(hypervisor);
+    }
     if (event.type == HYPERVISOR_CONNECTION) {
         AUTO_CLOSE int fd = event.host_port == AGENT_PORT ? greet_agent(vm)
                                                           : vsock_bridge_dial(vm, event.host_port);
         hypervisor_answer(hypervisor, &event, fd);
     }
+}
+
+/* Returns how long to wait before the next try, or -1. */
+static int meet_request(struct vm *vm, struct link_request *request)
+{
+    if (request->process && monotonic_us() >= request->not_before_us) {
+        request->not_before_us = monotonic_us() + GATEWAY_PAUSE_US;
+        struct error *error = uplink_start(vm, request->process);
+        if (error)
+            log_error_limited(
+                error_wrap(error, "start the gateway of the VM \"%s\"", vm_title(vm)));
+        else
+            hypervisor_release(TAKE(request->process));
+    }
+    return request->process ? poll_timeout_until(request->not_before_us) : -1;
 }
 
 /* A reference to the process, unless there is none or its end is on record. */
@@ -90,22 +122,29 @@ static int time_left_ms(struct vm *vm)
 static void *watch(void *argument)
 {
     AUTO(vm_release) struct vm *vm = argument;
+    struct link_request request = {0};
     for (int timeout; (timeout = time_left_ms(vm)) != 0;) {
+        timeout = poll_timeout_sooner(timeout, meet_request(vm, &request));
+        AUTO(gateway_release) struct gateway *gateway = uplink_gateway(vm);
         AUTO(hypervisor_release) struct hypervisor *hypervisor = live_process(vm);
         struct pollfd fds[] = {
             {hypervisor ? hypervisor_event_fd(hypervisor) : -1, POLLIN, 0},
             {vm->vsock_listener, POLLIN, 0},
             {vm->wake_fd, POLLIN, 0},
+            {gateway ? gateway_jail(gateway)->pid_fd : -1, POLLIN, 0},
         };
         if (poll(fds, ARRAY_SIZE(fds), timeout) <= 0)
             continue;
         if (fds[0].revents)
-            handle_event(vm, hypervisor);
+            handle_event(vm, hypervisor, &request);
         if (fds[1].revents)
             vsock_bridge_accept(vm);
         if (fds[2].revents)
             eventfd_read(vm->wake_fd, &(eventfd_t){0});
+        if (fds[3].revents)
+            uplink_stop(vm, gateway);
     }
+    hypervisor_release(request.process);
     fleet_destroy(vm);
     return NULL;
 }

@@ -152,13 +152,12 @@ static struct error *start_cgroups(int *cgroup_fd)
     return NULL;
 }
 
-/* Covers a file in /etc with one in memory, which a full disk cannot keep from being updated. */
-static struct error *cover(const char *name, const char *content, int *fd)
+struct error *boot_cover(const char *name, const char *content, int *fd)
 {
     char own[64], covered[64];
     snprintf(own, sizeof own, OWN_FILES "/%s", name);
     snprintf(covered, sizeof covered, "/etc/%s", name);
-    *fd = open(own, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
+    *fd = open(own, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
     if (*fd < 0)
         return error_host(errno, "create %s", own);
     TRY(write_all(*fd, content, strlen(content)));
@@ -192,8 +191,8 @@ struct error *boot(struct identity_files *files, int *cgroup_fd)
     add_what_the_image_lacks();
 
     mkdir(OWN_FILES, 0755);
-    TRY(cover("hosts", HOSTS, &files->hosts));
-    TRY(cover("hostname", "", &files->host_name));
+    TRY(boot_cover("hosts", HOSTS, &files->hosts));
+    TRY(boot_cover("hostname", "", &files->host_name));
     files->random = open("/dev/urandom", O_RDWR | O_CLOEXEC);
     if (files->random < 0)
         return error_host(errno, "open /dev/urandom");

@@ -5,3 +5,6 @@
 
 /* `*cgroup_fd` is the control group below which commands run. */
 MUST_CHECK struct error *boot(struct identity_files *files, int *cgroup_fd);
+
+/* Covers a file in /etc with one in memory, which a full disk cannot keep from being updated. */
+MUST_CHECK struct error *boot_cover(const char *name, const char *content, int *fd);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/random.h>
+#include <net/ethernet.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/statvfs.h>
@@ -14,7 +15,9 @@
 #include "base/thread.h"
 #include "base/tree.h"
 #include "rootfs/agent/calls.h"
+#include "rootfs/agent/connections.h"
 #include "rootfs/agent/network.h"
+#include "rootfs/agent/trust.h"
 
 /* From the kernel's fs/ext4/ext4.h; older kernel headers do not export it. */
 #define EXT4_RESIZE _IOW('f', 16, uint64_t)
@@ -126,6 +129,31 @@ static struct error *grow_root(uint64_t bytes)
     return NULL;
 }
 
+static struct error *update_network(const struct message *request, const struct message *previous)
+{
+    struct network_settings settings = {
+        message_text(request, TAG_ADDRESS),
+        message_text(request, TAG_GATEWAY),
+        message_text(request, TAG_NAME_SERVER),
+        (unsigned)message_number(request, TAG_MTU, ETH_DATA_LEN),
+    };
+    if (!settings.name_server)
+        return settings.address || message_has(previous, TAG_ADDRESS) ? network_configure(&settings)
+                                                                      : NULL;
+    /* Every gateway is the same to its guest. One that has no driver for eth0 can still work. */
+    log_error(message_has(previous, TAG_NAME_SERVER) ? connections_probe()
+                                                     : network_configure(&settings));
+    return NULL;
+}
+
+static void update_trust(const struct message *request, const struct message *previous)
+{
+    const char *authority = message_text(request, TAG_AUTHORITY),
+               *earlier = message_text(previous, TAG_AUTHORITY);
+    if (authority && !(earlier && text_equal(earlier, authority)))
+        log_error(trust_authority("", authority));
+}
+
 struct error *call_identity(struct call *call)
 {
     struct identity *identity = call->agent->identity;
@@ -137,9 +165,8 @@ struct error *call_identity(struct call *call)
     TRY(set_clock(message_number(request, TAG_TIME, 0)));
     TRY(set_host_name(&identity->files, message_text(request, TAG_HOST_NAME)));
     TRY(grow_root(message_number(request, TAG_SIZE, 0)));
-    if (message_has(request, TAG_ADDRESS) || message_has(&previous, TAG_ADDRESS))
-        TRY(network_configure(message_text(request, TAG_ADDRESS),
-                              message_text(request, TAG_GATEWAY)));
+    TRY(update_network(request, &previous));
+    update_trust(request, &previous);
 
     const char *directory = message_text(request, TAG_PATH);
     if (directory && !previous.fields.size && make_directories(directory, 0755) < 0)

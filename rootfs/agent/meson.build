@@ -3,6 +3,7 @@ agent = declare_dependency(
   link_with: static_library('agent',
     'boot.c',
     'cgroups.c',
+    'connections.c',
     'entry.c',
     'exec.c',
     'files.c',
@@ -18,6 +19,7 @@ agent = declare_dependency(
     'serve.c',
     'spawn.c',
     'stop_requests.c',
+    'trust.c',
     'users.c',
     'write_tree.c',
     dependencies: [agent_protocol]))

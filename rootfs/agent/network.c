@@ -2,13 +2,17 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <net/route.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 
+#include "base/io.h"
 #include "base/text.h"
+#include "rootfs/agent/boot.h"
 
 #define INTERFACE "eth0"
 
@@ -57,14 +61,39 @@ struct error *network_start_loopback(void)
     return fd < 0 ? error_host(errno, "open a socket") : set_up(fd, "lo", true);
 }
 
-struct error *network_configure(const char *address, const char *gateway)
+/* The gateway has no IPv6, and the frames that announce it would start one for an idle guest. */
+static void allow_ipv6(bool allowed)
 {
+    AUTO_CLOSE int fd =
+        open("/proc/sys/net/ipv6/conf/" INTERFACE "/disable_ipv6", O_WRONLY | O_CLOEXEC);
+    if (fd >= 0)
+        error_free(write_all(fd, allowed ? "0" : "1", 1));
+}
+
+/* With none, the image's own file shows again. */
+static struct error *set_name_server(const char *address)
+{
+    char line[64];
+    AUTO_CLOSE int fd = -1;
+    umount2("/etc/resolv.conf", MNT_DETACH);
+    snprintf(line, sizeof line, "nameserver %s\n", address ? address : "");
+    return address ? boot_cover("resolv.conf", line, &fd) : NULL;
+}
+
+struct error *network_configure(const struct network_settings *settings)
+{
+    const char *address = settings->address;
     AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return error_host(errno, "open a socket");
 
     /* Going down also drops the routes and neighbours that a snapshot brought along. */
     TRY(set_up(fd, INTERFACE, false));
+    if (ioctl(fd, SIOCSIFMTU,
+              &(struct ifreq){.ifr_name = INTERFACE, .ifr_mtu = (int)settings->mtu}) < 0)
+        return error_host(errno, "set " INTERFACE "'s MTU");
+    allow_ipv6(!settings->name_server);
+    TRY(set_name_server(settings->name_server));
     if (!address)
         return set_address(fd, SIOCSIFADDR, socket_address(INADDR_ANY));
 
@@ -80,9 +109,10 @@ struct error *network_configure(const char *address, const char *gateway)
     struct sockaddr hardware = {ARPHRD_ETHER, {0x06, 0x00}};
     memcpy(hardware.sa_data + 2, &own, sizeof own);
     uint32_t mask = (uint32_t)(UINT64_C(0xffffffff) << (32 - prefix));
-    TRY(set_address(fd, SIOCSIFHWADDR, hardware));
+    if (!settings->name_server)
+        TRY(set_address(fd, SIOCSIFHWADDR, hardware));
     TRY(set_address(fd, SIOCSIFADDR, socket_address(own.s_addr)));
     TRY(set_address(fd, SIOCSIFNETMASK, socket_address(htonl(mask))));
     TRY(set_up(fd, INTERFACE, true));
-    return gateway ? add_default_route(fd, gateway) : NULL;
+    return settings->gateway ? add_default_route(fd, settings->gateway) : NULL;
 }

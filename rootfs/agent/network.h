@@ -5,8 +5,12 @@
 
 MUST_CHECK struct error *network_start_loopback(void);
 
-/*
- * Gives eth0 an IPv4 address such as "192.0.2.2/24", a hardware address made from it, and a default
- * route if there is a `gateway`. With `address` NULL, eth0 goes down and loses them.
- */
-MUST_CHECK struct error *network_configure(const char *address, const char *gateway);
+struct network_settings {
+    const char *address;     /* "192.0.2.2/24", or NULL for none */
+    const char *gateway;     /* or NULL */
+    const char *name_server; /* that of cloche-gateway; NULL on a TAP device */
+    unsigned mtu;
+};
+
+/* Replaces what eth0 had. On a TAP device, its hardware address follows from `address`. */
+MUST_CHECK struct error *network_configure(const struct network_settings *settings);

@@ -21,6 +21,10 @@
 /* Where the kernel finds the agent in the initramfs. */
 #define AGENT_PATH "/cloche-agent"
 
+/* Where it puts an authority: alone, and at the end of those of the image. */
+#define AGENT_AUTHORITY_PATH "/usr/local/share/ca-certificates/cloche.crt"
+#define AGENT_BUNDLE_PATH "/etc/ssl/certs/ca-certificates.crt"
+
 #define AGENT_CHUNK_BYTES (60 * KIB)    /* of one DATA message, which then fits one vsock packet */
 #define AGENT_ANSWER_MAX (128 * KIB)    /* of any message from the guest */
 #define AGENT_REQUEST_MAX (8 * MIB)     /* of any message to the guest */
@@ -42,7 +46,10 @@ enum message_type {
     /* PATH MODE UID GID TIME SIZE TARGET HARD_LINK DEVICE. A file's content follows as DATA. */
     MESSAGE_ENTRY = 6,
 
-    /* ENTROPY TIME HOST_NAME VARIABLE... USER PATH ADDRESS GATEWAY SIZE -> VERSION */
+    /*
+     * ENTROPY TIME HOST_NAME VARIABLE... USER PATH SIZE, and for the network ADDRESS GATEWAY
+     * NAME_SERVER MTU AUTHORITY -> VERSION
+     */
     MESSAGE_IDENTITY = 16,
 
     /*
@@ -90,6 +97,9 @@ enum tag {
     TAG_ADDRESS = 18, /* of eth0: "192.0.2.2/24" */
     TAG_GATEWAY = 19,
     TAG_PORT = 20,
+    TAG_NAME_SERVER = 21, /* only behind cloche-gateway */
+    TAG_MTU = 22,
+    TAG_AUTHORITY = 23, /* PEM: a certificate to trust */
 
     TAG_ID = 32, /* chosen by the daemon: an epoch above a count */
     TAG_ARGUMENT = 33,

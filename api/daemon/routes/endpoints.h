@@ -38,3 +38,10 @@ extern const struct endpoint endpoint_put_image, endpoint_list_images, endpoint_
 extern const struct endpoint endpoint_take_snapshot, endpoint_list_snapshots, endpoint_get_snapshot,
     endpoint_delete_snapshot, endpoint_verify_snapshot, endpoint_export_snapshot,
     endpoint_import_snapshot;
+
+/* network.c */
+extern const struct endpoint endpoint_get_network, endpoint_put_network, endpoint_network_log;
+
+/* secrets.c */
+extern const struct endpoint endpoint_list_secrets, endpoint_put_secret, endpoint_get_secret,
+    endpoint_delete_secret;

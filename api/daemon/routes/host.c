@@ -3,6 +3,9 @@
 #include "api/daemon/idlers.h"
 #include "api/daemon/routes/endpoints.h"
 #include "base/text.h"
+#include "gateway/protocol/allowlist.h"
+#include "gateway/protocol/control.h"
+#include "gateway/protocol/journal.h"
 #include "rootfs/import/import.h"
 #include "rootfs/protocol/protocol.h"
 
@@ -47,6 +50,13 @@ static struct error *add_limits(const struct fleet_settings *settings, json_t *o
         {"processes_per_vm", AGENT_PROCESSES_MAX},
         {"process_log_bytes", AGENT_LOG_BYTES},
         {"finished_processes", AGENT_FINISHED_MAX},
+        {"allow_entries", ALLOWLIST_ENTRIES_MAX},
+        {"network_flows", GATEWAY_FLOWS_MAX},
+        {"network_log_entries", JOURNAL_RECORDS_MAX},
+        {"secrets", LIMIT_SECRETS},
+        {"secrets_per_vm", LIMIT_SECRETS_PER_VM},
+        {"secret_bytes", LIMIT_SECRET_BYTES},
+        {"secret_connections", GATEWAY_INTERCEPTIONS_MAX},
         {"imports", LIMIT_IMPORTS},
         {"image_name_bytes", LIMIT_IMAGE_NAME_BYTES},
         {"image_bytes", IMPORT_DEFAULT_LIMITS.bytes},

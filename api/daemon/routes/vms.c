@@ -1,8 +1,9 @@
-#include <net/if.h>
+
 
 #include "api/daemon/create.h"
 #include "api/daemon/fork.h"
 #include "api/daemon/lifecycle.h"
+#include "api/daemon/network.h"
 #include "api/daemon/reset.h"
 #include "api/daemon/routes/endpoints.h"
 #include "api/daemon/routes/page.h"
@@ -14,13 +15,6 @@
 static const struct field drive_fields[] = {
     {"path", FIELD_TEXT, 1, LIMIT_PATH_BYTES, .required = true},
     {"read_only", FIELD_BOOLEAN},
-    {0},
-};
-
-static const struct field network_fields[] = {
-    {"tap", FIELD_TEXT, 1, IFNAMSIZ - 1},
-    {"address", FIELD_TEXT, 1, 64},
-    {"gateway", FIELD_TEXT, 1, 64},
     {0},
 };
 

@@ -86,7 +86,7 @@ static struct error *check_network(const char *address, const char *gateway)
 {
     AUTO_JSON json_t *network =
         json_pack("{s:s, s:s*, s:s*}", "tap", "tap0", "address", address, "gateway", gateway);
-    return network_check(network);
+    return network_check(NULL, network);
 }
 
 TEST(a_gateway_is_another_address_in_the_subnet)
