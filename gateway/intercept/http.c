@@ -103,6 +103,13 @@ static bool is_token(const char *text)
     return length && !text[length];
 }
 
+/* The parser takes any name that begins like this header's for a sign of a body. */
+static bool mimics_framing(const char *name)
+{
+    static const char real[] = "Transfer-Encoding";
+    return strncasecmp(name, real, strlen(real)) == 0 && name[strlen(real)];
+}
+
 static char *trim(char *text)
 {
     text += strspn(text, " \t");
@@ -124,7 +131,7 @@ static bool collect_headers(struct reader *reader)
     for (head->count = 0; head->count < reader->string_count / 2; head->count++) {
         char *name = next, *value = name + strlen(name) + 1;
         next = value + strlen(value) + 1;
-        if (!is_token(name))
+        if (!is_token(name) || mimics_framing(name))
             return false;
         head->headers[head->count] = (struct header){name, trim(value)};
     }

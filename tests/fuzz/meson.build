@@ -17,6 +17,7 @@ fuzz_targets = {
   'block': devices['block'],
   'hypervisor': daemon,
   'import': [importer, api],
+  'intercept': intercept,
   'layers': vmm,
   'loader': vmm,
   'net': devices['net'],

@@ -106,8 +106,8 @@ END_TEST
 
 TEST(the_host_may_differ_in_case_dot_and_port_alone)
 {
-    static const char *const others[] = {"example.com",       HOST ":80", HOST ":", HOST "..",
-                                         HOST ".example.org", "x@" HOST,  "",       PLACEHOLDER};
+    static const char *const others[] = {"example.com",       HOST ":80",  HOST ":", HOST "..",
+                                         HOST ".example.org", ("x@" HOST), "",       PLACEHOLDER};
     assert_rewritten("GET / HTTP/1.1\r\nHost: API.example.com.:443\r\n\r\n",
                      "GET / HTTP/1.1\r\nHost: API.example.com.:443\r\n" IDENTITY_LINE "\r\n");
     for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
@@ -124,8 +124,9 @@ END_TEST
 
 TEST(an_absolute_target_must_be_on_the_host)
 {
-    static const char *const others[] = {"https://example.org/", "http://" HOST "/",
-                                         "https://" HOST "@example.org/", "https://" HOST ":1/"};
+    static const char *const others[] = {"https://example.org/", "http://api.example.com/",
+                                         "https://api.example.com@example.org/",
+                                         "https://api.example.com:1/"};
     assert_rewritten("GET HTTPS://" HOST ":443?q HTTP/1.1\r\n" HOST_LINE "\r\n",
                      "GET /?q HTTP/1.1\r\n" HOST_LINE IDENTITY_LINE "\r\n");
     for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
@@ -157,6 +158,7 @@ TEST(ambiguous_framing_is_refused)
         POST "Content-Length : 1\r\n\r\n",
         POST "Content_Length: 1\r\n\r\n",
         POST "Transfer_Encoding: chunked\r\n\r\n",
+        POST "Transfer-Encoding2: chunked\r\n\r\n",
         POST "Transfer-Encoding: gzip, chunked\r\n\r\n",
         POST "Transfer-Encoding: identity\r\n\r\n",
         POST CHUNKED_LINE CHUNKED_LINE "\r\n",
@@ -222,8 +224,13 @@ END_TEST
 
 TEST(paths_match_whole_segments_and_cannot_be_left)
 {
-    static const char *const inside[] = {
-        "/v1", "/v1/", "/v1?/../x", "/v1/.git/a..b", "/v1/a%20b", "/v2/a", "https://" HOST "/v1/a"};
+    static const char *const inside[] = {"/v1",
+                                         "/v1/",
+                                         "/v1?/../x",
+                                         "/v1/.git/a..b",
+                                         "/v1/a%20b",
+                                         "/v2/a",
+                                         "https://api.example.com/v1/a"};
     static const char *const outside[] = {"/", "/v10", "/V1", "/v2", "/x/v1", "/x?/v1", "/%761"};
     static const char *const ambiguous[] = {
         "/v1/../x",   "/v1/..",   "/v1/./x",    "/v1/%2e%2E/x",     "/v1/.%2e/x",
