@@ -8,12 +8,22 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import breakdown, chart, latency, queues, report, scaling, snapshots, throughput
+from tests.bench import (
+    breakdown,
+    chart,
+    gateway,
+    latency,
+    queues,
+    report,
+    scaling,
+    snapshots,
+    throughput,
+)
 from tests.bench.arena import EMULATED, Arena
 from tests.bench.firecracker import firecracker_version
 from tests.bench.qemu import qemu_version
 
-MODULES = latency, throughput, breakdown, scaling, snapshots
+MODULES = latency, throughput, gateway, breakdown, scaling, snapshots
 MEASURES = {measure.__name__: measure for module in MODULES for measure in module.MEASURES}
 NAMES = [*MEASURES, "queues"]
 

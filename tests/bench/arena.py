@@ -65,8 +65,11 @@ class Arena(contextlib.ExitStack):
     def add_firecracker(self, engine="Sync"):
         return self._add(Firecracker, self.image, self.options.firecracker, engine)
 
+    def add_qemu(self):
+        return self._add(Qemu, self.image)
+
     @cached_property
     def all(self):
         firecracker = [self.add_firecracker()] if self.options.firecracker else []
-        qemu = [] if self.options.without_qemu else [self._add(Qemu, self.image)]
+        qemu = [] if self.options.without_qemu else [self.add_qemu()]
         return [self.cloche, *firecracker, *qemu]

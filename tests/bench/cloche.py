@@ -67,6 +67,9 @@ class ClocheVm(Vm):
     def post(self, route, **fields):
         return self.cloche.post(self.route + route, **fields)
 
+    def describe(self):
+        return json.loads(self.cloche.exchange("GET", self.route))
+
     def run(self, *arguments):
         result = self.post("/exec", argv=arguments)
         assert result["exit_code"] == 0, result

@@ -26,12 +26,13 @@ class Figure:
 
 @dataclass
 class Comparison:
-    """Its target is for Cloche's median over Firecracker's. Both dicts go by contender's name."""
+    """Its target is for Cloche's median over that of `against`. Both dicts go by contender."""
 
     name: str
     unit: str
     at_most: float | None = None
     at_least: float | None = None
+    against: str = "Firecracker"
     samples: dict = field(default_factory=dict)
     counts: dict = field(default_factory=dict)
 
@@ -48,7 +49,7 @@ class Comparison:
 
     @property
     def met(self):
-        return meets(self.ratio("Firecracker"), self) if "Firecracker" in self.samples else None
+        return meets(self.ratio(self.against), self) if self.against in self.samples else None
 
 
 def meets(value, target):

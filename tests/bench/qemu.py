@@ -13,6 +13,7 @@ from tests.bench.peer import KERNEL_ARGUMENTS, Peer, PeerVm, copy_sparse
 
 PROGRAM = "qemu-system-x86_64"
 MACHINE = "microvm,memory-backend=ram,pit=off,pic=off,rtc=off,isa-serial=off,x-option-roms=off"
+USER_GUEST, USER_ROUTER = "10.0.2.15", "10.0.2.2"  # as its user networking has them
 WITHOUT_MEMORY = [{"capability": name, "state": True} for name in ("x-ignore-shared", "events")]
 
 
@@ -35,17 +36,25 @@ class Qemu(Peer):
     def boot(self, memory_mib=256, attached=False, saved=False):
         """Memory is a file only in a VM that is to be `saved`."""
         backend = "file,mem-path=memory,share=on" if saved else "ram"
+        tap = f"tap,ifname={TAP},script=no,downscript=no,vhost=on"
+        return self._boot(memory_mib, backend, *((tap, GUEST_ADDRESS) if attached else ()))
+
+    def boot_with_user_network(self):
+        vm = self._boot(256, "ram", "user,ipv6=off", USER_GUEST)
+        vm.run("ip", "route", "add", "default", "via", USER_ROUTER)
+        return vm
+
+    def _boot(self, memory_mib, backend, network=None, address=None):
         options = ["-kernel", KERNEL.with_name("bzImage"), "-initrd", INITRAMFS]
         options += ["-append", KERNEL_ARGUMENTS]
-        if attached:
-            options += ["-netdev", f"tap,id=tap,ifname={TAP},script=no,downscript=no,vhost=on"]
-            options += ["-device", "virtio-net-device,netdev=tap"]
+        if network:
+            options += ["-netdev", f"{network},id=net", "-device", "virtio-net-device,netdev=net"]
         with socket.socket(socket.AF_VSOCK) as listener:
             listener.bind((socket.VMADDR_CID_HOST, agent.PORT))
             listener.listen()
             listener.settimeout(sockets.PATIENCE_S)
             vm = QemuVm(self, self.directory_with_disk(None), memory_mib, backend, options)
-            vm.agent = agent.Agent(listener.accept()[0], attached and f"{GUEST_ADDRESS}/24")
+            vm.agent = agent.Agent(listener.accept()[0], address and f"{address}/24")
         return vm
 
     def restore(self, snapshot):

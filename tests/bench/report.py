@@ -12,9 +12,9 @@ def verdict(result):
     if result.at_most is None and result.at_least is None:
         return ""
     bound = f"≥ {result.at_least:g}" if result.at_most is None else f"≤ {result.at_most:g}"
-    return (
-        f"target {bound}: " + {True: "met", False: "MISSED", None: "needs Firecracker"}[result.met]
-    )
+    if result.met is None:
+        return f"target {bound}: needs {result.against}"
+    return f"target {bound}: {'met' if result.met else 'MISSED'}"
 
 
 def lines(result):

@@ -1,7 +1,9 @@
 import base64
+import contextlib
 import http.client
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -12,6 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from machine import CLOCHE, PATIENCE_S, TOP, internet_sockets, is_alive, qemu_of, wait_until
 
+from tests.vm import dns
+
+UPLINK_ROUTER = "198.19.255.2"  # what stands for this machine's loopback in the emulated host
 NOTICE = "It is slow, and it is no boundary for hostile code"
 
 
@@ -135,6 +140,35 @@ def test_host_paths_are_seen_as_they_are_now(serve, workspace):
         daemon.shell(name, "printf guest | dd of=/dev/vdb bs=512 seek=1 conv=fsync")
         assert drive.read_bytes()[512:517] == b"guest"
         daemon.call("DELETE", f"/vms/{name}")
+
+
+def test_host_internal_is_this_machines_loopback_and_needs_its_entry(serve):
+    daemon = serve()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        listener.settimeout(PATIENCE_S)
+        daemon.call("POST", "/vms", {"name": "vm", "network": {"allow": [f"host.internal:{port}"]}})
+        call = daemon.send("POST", "/vms/vm/exec", {"cmd": f"nc host.internal {port} -e echo hi"})
+        with listener.accept()[0] as stream:
+            assert stream.recv(3, socket.MSG_WAITALL) == b"hi\n"
+        assert answer(call)["exit_code"] == 0
+        stand_in = daemon.shell("vm", "nslookup -type=a host.internal").split()[-1]
+
+        daemon.call("PUT", "/vms/vm/network", {"allow": [f"*:{port}"]})
+        for address in stand_in, UPLINK_ROUTER:
+            result = daemon.call("POST", "/vms/vm/exec", {"cmd": f"nc {address} {port} -e true"})
+            assert "Connection refused" in result["stderr"]
+        assert select.select([listener], [], [], 0)[0] == []
+
+
+def test_a_resolver_on_loopback_is_this_machines(start, workspace):
+    with contextlib.closing(dns.Resolver("127.0.0.1", 0)) as resolver:
+        resolver.names["example.com"] = ["192.0.2.7"]
+        options = "--accel", "emulated", "--resolver", f"127.0.0.1:{resolver.port}"
+        daemon = Daemon(start, workspace, *options)
+        daemon.call("POST", "/vms", {"name": "vm", "network": {"allow": ["example.com"]}})
+        assert "Name:\texample.com" in daemon.shell("vm", "nslookup -type=a example.com")
+        assert set(resolver.asked) == {"example.com"}
 
 
 def test_a_damaged_state_disk_is_refused_and_kept(workspace):

@@ -20,7 +20,7 @@ CLOCHE = BUILD / "cloche"
 SOAK = os.environ.get("CLOCHE_SOAK") == "1"
 
 # Only a hang takes this long, also on a busy emulated host.
-PATIENCE_S = 300
+PATIENCE_S = 90
 
 
 def wait_for(condition, what):

@@ -15,6 +15,7 @@ import pytest
 
 from tests.vm.cloche import BUILD, PATIENCE_S, Daemon, wait_for
 from tests.vm.guests import cgroup_of, fork, reset, suspend
+from tests.vm.internet import LOOPBACK, PUBLIC, assert_kept_from, assert_reaches, running
 
 COMMON_LAYERS = {
     *("no_capabilities", "no_new_privs", "seccomp", "restricted_ring", "file_size"),
@@ -24,7 +25,8 @@ CGROUP_LAYERS = {"cgroup_cpu", "cgroup_memory", "cgroup_pids"}
 FIRST_UID = 0x70000000
 USER = 54321
 ASSETS = [
-    *("cloche", "vmm/cloche-vm", "rootfs/initramfs.cpio", "share/vmlinux"),
+    *("cloche", "vmm/cloche-vm", "gateway/cloche-gateway"),
+    *("rootfs/initramfs.cpio", "share/vmlinux"),
     *("share/images/default.ext4", "share/images/default.ext4.sha256"),
 ]
 MIB = 1 << 20
@@ -239,6 +241,21 @@ def test_without_root_a_user_namespace_takes_the_uids_place(public_build, cgroup
         assert fork(vm)[0].run("cat /file") == "kept\n"
     finally:
         daemon.stop()
+
+
+def test_a_gateway_needs_no_root(public_build, cgroup):
+    for name in ".", "cgroup.procs", "cgroup.subtree_control":
+        os.chown(cgroup / name, USER, USER)
+    options = "--require-confinement", "--resolver", f"{LOOPBACK}:5353"
+    with running(UsersDaemon(public_build, cgroup, *options), (LOOPBACK, 5353)) as internet:
+        internet.names["example.com"] = [PUBLIC]
+        guest = internet.guest("example.com")
+        assert_reaches(guest, internet.listen(PUBLIC, 443), "example.com")
+        assert_kept_from(guest, internet.listen(PUBLIC, 22), "example.com")
+        assert guest.describe()["gateway"]["confinement"]["missing"] == []
+        for pid in guest.gateway_pids():
+            assert status(Path(f"/proc/{pid}"))["Uid"].split() == [str(USER)] * 4
+        internet.clear()
 
 
 def test_a_missing_layer_is_listed_with_its_cure_and_can_be_required(public_build, cgroup):

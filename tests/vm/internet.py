@@ -1,0 +1,221 @@
+"""A network for the tests of the gateway: a namespace with no way out, its servers and guests."""
+
+import base64
+import contextlib
+import ctypes
+import select
+import socket
+import struct
+import subprocess
+from pathlib import Path
+
+from tests.vm import dns
+from tests.vm.audit import settles_at
+from tests.vm.cloche import PATIENCE_S, Daemon, Vm, name_of, read_until
+from tests.vm.guests import with_probe
+
+GUEST, ROUTER = "198.18.0.2", "198.18.0.1"
+# The gateway takes the ranges for documentation as public. All are on the namespace's loopback.
+PUBLIC, OTHER, FAR, PUBLIC_V6 = "192.0.2.7", "192.0.2.8", "203.0.113.9", "2001:db8::7"
+PRIVATE, LOOPBACK = "10.9.8.7", "127.0.0.1"
+RELAY_PORT = 1080
+NEW_NETWORK = 0x40000000
+
+
+def ip(*commands):
+    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+
+@contextlib.contextmanager
+def namespace():
+    """Moves this thread, and all that it starts, into a new network with the addresses above."""
+    libc = ctypes.CDLL(None)
+    with open("/proc/thread-self/ns/net") as original:
+        assert libc.unshare(NEW_NETWORK) == 0
+        try:
+            addresses = PUBLIC, OTHER, FAR, PUBLIC_V6, PRIVATE
+            ip("link set lo up", *(f"address add {each} dev lo" for each in addresses))
+            yield
+        finally:
+            assert libc.setns(original.fileno(), NEW_NETWORK) == 0
+
+
+class Guest(Vm):
+    """A VM with the probe, whose relay lets a test make the guest's connections itself."""
+
+    def __init__(self, vm):
+        super().__init__(vm.daemon, vm.created)
+
+    def allow(self, *entries, **fields):
+        return self.request("PUT", "/network", {"allow": entries, **fields}).expect(200)
+
+    def ask(self, address, port, datagram):
+        """The answer, or the name of the errno."""
+        stdin = base64.b64encode(datagram).decode()
+        argv = ["probe", "ask", address, str(port)]
+        return base64.b64decode(self.run(argv=argv, stdin=stdin, encoding="base64"))
+
+    def send_frame(self, frame):
+        stdin = base64.b64encode(frame).decode()
+        self.run(argv=["probe", "frame", "eth0"], stdin=stdin, encoding="base64")
+
+    def look_up(self, name, kind=dns.A):
+        return dns.addresses(self.ask(ROUTER, 53, dns.question(name, kind)))
+
+    def address_of(self, host):
+        if host[0].isdigit():
+            return host
+        addresses = self.look_up(host)
+        assert addresses, f"{host} does not resolve"
+        return addresses[0]
+
+    def _dial(self, host, port):
+        request = struct.pack("16s8s", self.address_of(host).encode(), str(port).encode())
+        stream = self.upgrade(f"/ports/{RELAY_PORT}", request)
+        return stream, read_until(stream, b"\n").decode().strip()
+
+    def connect(self, host, port):
+        stream, outcome = self._dial(host, port)
+        assert outcome == "connected"
+        return stream
+
+    def assert_refused(self, host, port):
+        stream, outcome = self._dial(host, port)
+        stream.close()
+        assert outcome == "ECONNREFUSED"
+
+    def log(self):
+        return self.request("GET", "/network/log").expect(200)["entries"]
+
+    def assert_logged(self, count=1, **fields):
+        """Returns the entries that have these fields. The gateway writes its log in batches."""
+
+        def matching():
+            return [entry for entry in self.log() if fields.items() <= entry.items()]
+
+        settles_at(lambda: sum(entry["count"] for entry in matching()), count)
+        return matching()
+
+    def gateway_pids(self):
+        """Of cloche-gateway and of cloche-stack."""
+        gateway = self.describe()["gateway"]["pid"]
+        tasks = Path(f"/proc/{gateway}/task").glob("*/children")
+        [stack] = (int(pid) for task in tasks for pid in task.read_text().split())
+        assert (name_of(gateway), name_of(stack)) == ("cloche-gateway", "cloche-stack")
+        return gateway, stack
+
+
+class Listener:
+    """A TCP port whose connections wait until the test takes them."""
+
+    def __init__(self, address, port):
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        self.socket = socket.create_server((address, port), family=family, backlog=256)
+        self.socket.settimeout(PATIENCE_S)
+        self.address, self.port = self.socket.getsockname()[:2]
+
+    def close(self):
+        self.socket.close()
+
+    def accept(self):
+        stream = self.socket.accept()[0]
+        stream.settimeout(PATIENCE_S)
+        return stream
+
+    def was_dialled(self):
+        return bool(select.select([self.socket], [], [], 0)[0])
+
+
+def assert_talks(guest_end, server_end):
+    """The server speaks first."""
+    server_end.sendall(b"ready\n")
+    assert read_until(guest_end, b"\n") == b"ready\n"
+    guest_end.sendall(b"hello\n")
+    assert read_until(server_end, b"\n") == b"hello\n"
+
+
+def assert_reaches(guest, listener, host=None):
+    with guest.connect(host or listener.address, listener.port) as near, listener.accept() as far:
+        assert_talks(near, far)
+
+
+def assert_kept_from(guest, listener, host=None):
+    guest.assert_refused(host or listener.address, listener.port)
+    assert not listener.was_dialled()
+
+
+class Awaiting:
+    """A guest's process that is blocked in a read on its connection to a listener."""
+
+    def __init__(self, guest, listener, host=None):
+        address = guest.address_of(host or listener.address)
+        self.process = guest.start(argv=["probe", "await", address, str(listener.port)])
+        self.server_end = listener.accept()
+        self.assert_alive()
+
+    def assert_alive(self):
+        self.server_end.sendall(b"?")
+        assert self.server_end.recv(1) == b"?"
+
+    def assert_reset_in(self, guest):
+        """The process sends nothing, so it learns of the end only if it is told."""
+        query = {"wait_ms": PATIENCE_S * 100}
+        output = guest.request("GET", f"{self.process}/output", query=query).expect(200)
+        assert output["stdout"] == "ECONNRESET\n"
+
+    def assert_server_was_left(self):
+        with self.server_end, contextlib.suppress(ConnectionResetError):
+            assert self.server_end.recv(1) == b""
+
+
+class Internet:
+    """A daemon and its resolver, for all the tests of a file."""
+
+    def __init__(self, daemon, resolver):
+        self.daemon, self.resolver = daemon, resolver
+        self.names = resolver.names
+        self._template = None
+        self._sockets = contextlib.ExitStack()
+
+    def guest(self, *entries, **fields):
+        """A new BusyBox VM that may reach these."""
+        if not self._template:
+            with with_probe(self.daemon.create(memory_mib=128)) as vm:
+                vm.run(f"probe relay {RELAY_PORT}")
+                self._template = vm.snapshot(durable=False)["id"]
+        network = {"allow": entries, **fields}
+        return Guest(self.daemon.create(snapshot=self._template, network=network))
+
+    def listen(self, address=PUBLIC, port=0):
+        return self._sockets.enter_context(contextlib.closing(Listener(address, port)))
+
+    def listen_udp(self, address=PUBLIC, port=0):
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        server = self._sockets.enter_context(socket.socket(family, socket.SOCK_DGRAM))
+        server.settimeout(PATIENCE_S)
+        server.bind((address, port))
+        return server
+
+    def clear(self):
+        """Removes what a test has made."""
+        self.daemon.clear(keep={self._template})
+        for secret in self.daemon.list("secrets"):
+            self.daemon.request("DELETE", f"/v1/secrets/{secret['name']}").expect(204)
+        self._sockets.close()
+        self.resolver.names.clear()
+        self.resolver.asked.clear()
+
+
+@contextlib.contextmanager
+def running(daemon, resolver_at, **options):
+    """An Internet around a daemon that is yet to start. Takes more options of subprocess.Popen."""
+    with namespace(), contextlib.closing(dns.Resolver(*resolver_at)) as resolver:
+        try:
+            yield Internet(daemon.start(**options), resolver)
+        finally:
+            daemon.stop()
+
+
+def with_own_resolver(directory, *arguments, **options):
+    daemon = Daemon(directory, "--resolver", f"{LOOPBACK}:5353", *arguments)
+    return running(daemon, (LOOPBACK, 5353), **options)
