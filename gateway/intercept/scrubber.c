@@ -1,13 +1,23 @@
 /* An Aho-Corasick automaton, so the time per byte does not grow with the patterns. */
 #include "gateway/intercept/scrubber.h"
 
+#include <ctype.h>
+
+/* What a stream holds back depends on these classes, and never on the patterns' own bytes. */
+enum byte_class {
+    CLASS_WORD = 1 << 0, /* what tokens, base64 and percent escapes are made of */
+    CLASS_SPACE = 1 << 1,
+    CLASS_PUNCTUATION = 1 << 2,
+    CLASS_CONTROL = 1 << 3,
+    CLASS_NOT_ASCII = 1 << 4,
+};
+
 /* A prefix of a pattern. Links are indexes, and 0 is the root: as a child or a sibling, none. */
 struct node {
     uint32_t child, sibling;
     uint32_t fallback; /* the longest proper suffix that is also a node */
     uint32_t next;     /* in the order of depth, while linking */
     uint32_t matched;  /* the length of the longest pattern that ends here */
-    uint32_t open;     /* the length of the longest suffix that a pattern continues */
     uint8_t byte;
 };
 
@@ -15,7 +25,20 @@ struct scrubber {
     struct buffer nodes;
     uint32_t first[256]; /* the root's children, since most bytes get no further */
     bool linked;
+    size_t size, longest;
+    unsigned classes; /* that occur in the patterns */
 };
+
+static enum byte_class class_of(uint8_t byte)
+{
+    if (byte >= 0x80)
+        return CLASS_NOT_ASCII;
+    if (iscntrl(byte))
+        return CLASS_CONTROL;
+    if (isalnum(byte) || strchr("-_.~+/=%", byte))
+        return CLASS_WORD;
+    return byte == ' ' ? CLASS_SPACE : CLASS_PUNCTUATION;
+}
 
 static struct node *node_at(const struct scrubber *scrubber, uint32_t index)
 {
@@ -40,7 +63,7 @@ void scrubber_free(struct scrubber *scrubber)
 
 size_t scrubber_size(const struct scrubber *scrubber)
 {
-    return scrubber->nodes.size / sizeof(struct node) - 1;
+    return scrubber->size;
 }
 
 static uint32_t find_child(const struct scrubber *scrubber, uint32_t parent, uint8_t byte)
@@ -55,9 +78,7 @@ static uint32_t find_child(const struct scrubber *scrubber, uint32_t parent, uin
 
 static uint32_t add_child(struct scrubber *scrubber, uint32_t parent, uint8_t byte)
 {
-    uint32_t index = scrubber_size(scrubber) + 1;
-    if (index > SCRUBBER_BYTES_MAX)
-        return 0;
+    uint32_t index = scrubber->nodes.size / sizeof(struct node);
     struct node node = {.sibling = node_at(scrubber, parent)->child, .byte = byte};
     buffer_append(&scrubber->nodes, &node, sizeof(node));
     if (scrubber->nodes.failed)
@@ -69,18 +90,33 @@ static uint32_t add_child(struct scrubber *scrubber, uint32_t parent, uint8_t by
     return index;
 }
 
+static bool has_pattern(const struct scrubber *scrubber, struct span pattern)
+{
+    uint32_t at = 0;
+    for (size_t depth = 0; depth < pattern.size; depth++) {
+        if (!(at = find_child(scrubber, at, pattern.data[depth])))
+            return false;
+    }
+    return node_at(scrubber, at)->matched == pattern.size;
+}
+
 bool scrubber_add(struct scrubber *scrubber, struct span pattern)
 {
+    if (has_pattern(scrubber, pattern))
+        return true;
+    if (pattern.size > SCRUBBER_BYTES_MAX - scrubber->size)
+        return false;
+    scrubber->size += pattern.size;
+    scrubber->longest = MAX(scrubber->longest, pattern.size);
     uint32_t at = 0;
     for (size_t depth = 0; depth < pattern.size; depth++) {
         uint32_t child = find_child(scrubber, at, pattern.data[depth]);
         if (!child && !(child = add_child(scrubber, at, pattern.data[depth])))
             return false;
-        node_at(scrubber, at)->open = depth;
+        scrubber->classes |= class_of(pattern.data[depth]);
         at = child;
     }
-    if (node_at(scrubber, at)->matched != pattern.size)
-        scrubber->linked = false;
+    scrubber->linked = false;
     node_at(scrubber, at)->matched = pattern.size;
     return true;
 }
@@ -109,11 +145,20 @@ static void link_nodes(struct scrubber *scrubber)
             last->next = 0;
             last->fallback = parent ? step(scrubber, above->fallback, last->byte) : 0;
             last->matched = MAX(last->matched, node_at(scrubber, last->fallback)->matched);
-            last->open = MAX(last->open, node_at(scrubber, last->fallback)->open);
         }
         parent = above->next;
     } while (parent);
     scrubber->linked = true;
+}
+
+/* How much to hold back after `bytes`, if `held` was before them. No pattern can begin earlier. */
+static size_t measure_tail(const struct scrubber *scrubber, size_t held, struct span bytes)
+{
+    size_t limit = scrubber->longest ? scrubber->longest - 1 : 0, tail = 0;
+    while (tail < MIN(limit, bytes.size) &&
+           (scrubber->classes & class_of(bytes.data[bytes.size - 1 - tail])))
+        tail++;
+    return tail == bytes.size ? MIN(limit, held + tail) : tail;
 }
 
 void scrub_feed(struct scrubber *scrubber, struct scrub_stream *stream, struct span bytes,
@@ -143,7 +188,7 @@ void scrub_feed(struct scrubber *scrubber, struct scrub_stream *stream, struct s
     }
     stream->state = state;
 
-    size_t settled = held->size - node_at(scrubber, state)->open;
+    size_t settled = held->size - measure_tail(scrubber, start, bytes);
     buffer_append(output, held->data, settled);
     buffer_consume(held, settled);
 }

@@ -1,9 +1,14 @@
-/* Overwrites known byte strings in a stream with as many asterisks, however the stream is cut. */
+/*
+ * Overwrites known byte strings in a stream with as many asterisks, however the stream is cut.
+ *
+ * A guest can have a server echo its guesses, and can add patterns. So nothing that it can observe
+ * may depend on how much of a pattern a text has right: it would learn a value byte by byte.
+ */
 #pragma once
 
 #include "base/buffer.h"
 
-/* Of all of a scrubber's patterns together. What two of them begin with counts once. */
+/* Of all of a scrubber's patterns together. One that is added again counts once. */
 #define SCRUBBER_BYTES_MAX MIB
 
 /* A set of patterns that only grows. */
@@ -21,7 +26,7 @@ size_t scrubber_size(const struct scrubber *scrubber);
 /* All zeros is a stream at its start. */
 struct scrub_stream {
     uint32_t state;
-    struct buffer held; /* the tail that may yet become a pattern */
+    struct buffer held; /* the last word, as far as a pattern could begin in it */
 };
 
 void scrub_feed(struct scrubber *scrubber, struct scrub_stream *stream, struct span bytes,

@@ -292,3 +292,28 @@ TEST(a_guest_cannot_grow_the_scrubber_without_end)
     assert_gets(guest, response);
 }
 END_TEST
+
+static bool takes_credentials(const char *user, int width)
+{
+    AUTO_FREE char *credentials = text_format("%-*s" PLACEHOLDER, width, user);
+    guest_says(POST "Authorization: Basic ");
+    base64_append(&talk->guest.received, text_span(credentials));
+    guest_says("\r\n\r\n");
+    server_says(NO_CONTENT);
+    return !talk->over;
+}
+
+TEST(the_limit_on_credentials_does_not_tell_a_right_guess_from_a_wrong_one)
+{
+    /* Two that are each half of the limit in base64, and then one more digit. */
+    int width = CREDENTIAL_BYTES_MAX / 2 / 4 * 3 - (int)strlen(VALUE);
+    const char *const guesses[] = {"sk-live", "xx-xxxx"};
+    for (size_t i = 0; i < ARRAY_SIZE(guesses); i++) {
+        for (int excess = 0; excess < 2; excess++) {
+            begin_talk();
+            ck_assert(takes_credentials("other", width));
+            ck_assert_int_eq(takes_credentials(guesses[i], width + excess), !excess);
+        }
+    }
+}
+END_TEST

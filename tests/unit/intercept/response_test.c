@@ -119,9 +119,9 @@ TEST(a_response_that_ends_by_closing_ends_as_the_server_ended_it)
 {
     for (enum ending ending = ENDING_CLEAN; ending <= ENDING_BROKEN; ending++) {
         ask(PLAIN_GET);
-        assert_passed("HTTP/1.0 200 OK\r\n\r\n" VALUE " ends", OK CLOSE_LINE "\r\n" MASK " end");
+        assert_passed("HTTP/1.0 200 OK\r\n\r\n" VALUE " ends", OK CLOSE_LINE "\r\n" MASK " ");
         party_ends(&talk->server, ending);
-        assert_gets(guest, ending == ENDING_BROKEN ? "" : "s");
+        assert_gets(guest, ending == ENDING_BROKEN ? "" : "ends");
         ck_assert_int_eq(talk->over, ending == ENDING_CLEAN ? ENDING_CLEAN : ENDING_BARE);
     }
 }
@@ -211,5 +211,14 @@ TEST(a_large_websocket_frame_goes_on_in_fragments)
     party_says(&talk->server, zeros, 256);
     ck_assert_uint_eq(got->size, 4 + 256);
     ck_assert_mem_eq(got->data, "\x80\x7e\x01\0", 4);
+}
+END_TEST
+
+TEST(the_chunks_of_an_echo_do_not_tell_a_right_guess_from_a_wrong_one)
+{
+    ask(PLAIN_GET);
+    assert_passed(CHUNKED "6\r\n<sk-li\r\n0\r\n\r\n", CHUNKED "1\r\n<\r\n5\r\nsk-li\r\n0\r\n\r\n");
+    ask(PLAIN_GET);
+    assert_passed(CHUNKED "6\r\n<sk-lx\r\n0\r\n\r\n", CHUNKED "1\r\n<\r\n5\r\nsk-lx\r\n0\r\n\r\n");
 }
 END_TEST

@@ -34,18 +34,30 @@ TEST(patterns_that_overlap_or_nest_are_all_masked)
 }
 END_TEST
 
-TEST(only_a_tail_that_may_become_a_pattern_is_held)
+static size_t held_of(struct scrubber *scrubber, const char *first, const char *second)
 {
-    AUTO(scrubber_free) struct scrubber *scrubber = scrubber_new();
     AUTO_BUFFER struct buffer output = {0};
     struct scrub_stream stream = {0};
-    ck_assert(scrubber_add(scrubber, text_span("secret")));
-    scrub_feed(scrubber, &stream, text_span("a sec"), &output);
-    ck_assert_uint_eq(output.size, 2);
-    scrub_feed(scrubber, &stream, text_span("ond secret"), &output);
-    ck_assert_uint_eq(output.size, 15);
+    scrub_feed(scrubber, &stream, text_span(first), &output);
+    scrub_feed(scrubber, &stream, text_span(second), &output);
+    size_t held = strlen(first) + strlen(second) - output.size;
     scrub_finish(&stream, &output);
-    ck_assert_mem_eq(output.data, "a second ******", 15);
+    return held;
+}
+
+TEST(the_last_word_is_held_whether_or_not_it_begins_a_pattern)
+{
+    AUTO(scrubber_free) struct scrubber *scrubber = scrubber_new();
+    ck_assert_uint_eq(held_of(scrubber, "a s", "ec"), 0);
+    ck_assert(scrubber_add(scrubber, text_span("secret")));
+    ck_assert_uint_eq(held_of(scrubber, "a s", "ec"), 3);
+    ck_assert_uint_eq(held_of(scrubber, "a X", "-9"), 3);
+    ck_assert_uint_eq(held_of(scrubber, "a long", "erword"), 5);
+    ck_assert_uint_eq(held_of(scrubber, "a sec", "\"}"), 0);
+
+    ck_assert(scrubber_add(scrubber, text_span("two words!")));
+    ck_assert_uint_eq(held_of(scrubber, "a sec", "\"}"), 7);
+    ck_assert_uint_eq(held_of(scrubber, "two", "\n"), 0);
 }
 END_TEST
 
@@ -81,8 +93,22 @@ TEST(patterns_past_the_limit_are_refused)
 {
     AUTO(scrubber_free) struct scrubber *scrubber = scrubber_new();
     AUTO_FREE uint8_t *zeros = calloc(SCRUBBER_BYTES_MAX, 1);
-    ck_assert(scrubber_add(scrubber, (struct span){zeros, SCRUBBER_BYTES_MAX}));
+    ck_assert(scrubber_add(scrubber, (struct span){zeros, SCRUBBER_BYTES_MAX - 10}));
     ck_assert(scrubber_add(scrubber, (struct span){zeros, 10}));
     ck_assert(!scrubber_add(scrubber, text_span("x")));
+    ck_assert(!scrubber_add(scrubber, (struct span){zeros, 1}));
+    ck_assert(scrubber_add(scrubber, (struct span){zeros, 10}));
+}
+END_TEST
+
+TEST(the_size_does_not_tell_what_two_patterns_have_in_common)
+{
+    AUTO(scrubber_free) struct scrubber *scrubber = scrubber_new();
+    ck_assert(scrubber_add(scrubber, text_span("secret")));
+    ck_assert(scrubber_add(scrubber, text_span("second")));
+    ck_assert_uint_eq(scrubber_size(scrubber), 12);
+    ck_assert(scrubber_add(scrubber, text_span("sec")));
+    ck_assert(scrubber_add(scrubber, text_span("secret")));
+    ck_assert_uint_eq(scrubber_size(scrubber), 15);
 }
 END_TEST
