@@ -15,6 +15,9 @@
 #define CONNECT_TIMEOUT_US (4 * UINT64_C(1000000))
 #define LAST_CONNECT_TIMEOUT_US (60 * UINT64_C(1000000))
 
+/* Well before a NAT forgets a connection that waits for a slow answer. */
+#define KEEP_ALIVE_S 60
+
 #define NOT_ALLOWED "not in the allowlist"
 
 void dialler_note(struct dialler *dialler, struct journal_event event)
@@ -80,6 +83,22 @@ void dial_release(struct dial *dial)
     free(dial);
 }
 
+/*
+ * Without our copy, a socket that the stack had kept could never be cut, so it is ended here. What
+ * a thread still carries stays on the list.
+ */
+void dial_close(struct dial *dial, bool aborted)
+{
+    dial->stack_has_it = false;
+    if (dial->thread_has_it)
+        return;
+    if (aborted || dial->service.udp)
+        dial_cut(dial);
+    else if (dial->fd >= 0)
+        shutdown(dial->fd, SHUT_RDWR);
+    dial_release(dial);
+}
+
 static bool is_admitted(const struct dial *dial, struct address address)
 {
     return allowlist_admits(dial->dialler->allowlist, dial->name.text, address, dial->service);
@@ -125,8 +144,11 @@ static bool begin_connecting(struct dial *dial)
     dial->fd =
         socket(server.any.sa_family,
                (dial->service.udp ? SOCK_DGRAM : SOCK_STREAM) | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (dial->fd >= 0 && !dial->service.udp)
+    if (dial->fd >= 0 && !dial->service.udp) {
         setsockopt(dial->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        setsockopt(dial->fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEP_ALIVE_S}, sizeof(int));
+        setsockopt(dial->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    }
     return dial->fd >= 0 &&
            (connect(dial->fd, &server.any, sizeof server) == 0 || errno == EINPROGRESS);
 }

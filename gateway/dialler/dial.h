@@ -80,6 +80,9 @@ void dial_continue(struct dial *dial, bool is_ready);
 void dial_review(struct dial *dial);
 void dial_cut(struct dial *dial);
 
+/* For when the stack is done with it, or says so. */
+void dial_close(struct dial *dial, bool aborted);
+
 /* Frees it once neither the stack nor a thread has it. */
 void dial_release(struct dial *dial);
 

@@ -42,13 +42,11 @@ struct error *dialler_new(struct dialler_files files, struct resolver *resolver,
     return NULL;
 }
 
-static void forget(struct dialler *dialler, uint32_t id)
+static void forget(struct dialler *dialler, uint32_t id, bool aborted)
 {
     struct dial *dial = TAKE(dialler->slots[id % GATEWAY_FLOWS_MAX]);
-    if (!dial)
-        return;
-    dial->stack_has_it = false;
-    dial_release(dial);
+    if (dial)
+        dial_close(dial, aborted);
 }
 
 void dialler_free(struct dialler *dialler)
@@ -58,7 +56,7 @@ void dialler_free(struct dialler *dialler)
     dialler_freeze(dialler, true);
     pthread_mutex_lock(&dialler->lock);
     for (uint32_t id = 0; id < GATEWAY_FLOWS_MAX; id++)
-        forget(dialler, id);
+        forget(dialler, id, true);
     inspection_finish(dialler);
     pthread_mutex_unlock(&dialler->lock);
     error_free(dialler->broken);
@@ -119,8 +117,8 @@ static struct error *read_stack(struct dialler *dialler)
             return error->errnum == EAGAIN ? NULL : TAKE(error);
         if (message.type == CHANNEL_OPEN)
             TRY(dial_open(dialler, message.flow, message.address, message.port, message.protocol));
-        else if (message.type == CHANNEL_CLOSED)
-            forget(dialler, message.flow);
+        else if (message.type == CHANNEL_CLOSED || message.type == CHANNEL_ABORTED)
+            forget(dialler, message.flow, message.type == CHANNEL_ABORTED);
         else
             return error_guest("the stack has sent a message of type %u", message.type);
     }

@@ -85,7 +85,7 @@ static void take_from_stream(struct dial *dial, struct span bytes)
         size_t size = (size_t)queries->data[0] << 8 | queries->data[1];
         if (size > MESSAGE_BYTES_MAX || queries->failed)
             dial_cut(dial);
-        if (queries->size < LENGTH_BYTES + size)
+        if (dial->state == DIAL_CUT || queries->size < LENGTH_BYTES + size)
             return;
         take_query(dial, (struct span){queries->data + LENGTH_BYTES, size});
         buffer_consume(queries, LENGTH_BYTES + size);

@@ -57,8 +57,9 @@ static struct error *refuse_url(const char *text)
         length -= (size_t)(at + 1 - host);
         host = at + 1;
     }
-    if (!length)
-        return malformed(text, "is a URL");
+    /* A password with a slash in it looks like a port. */
+    if (!length || (memchr(host, ':', length) && strchr(host + length, '@')))
+        return error_input("invalid_field", "an entry is a host and no URL, like " FORMS);
     bool needs_port = text_after(text, "ssh:") && !memchr(host, ':', length);
     return error_input("invalid_field", "an entry is a host and no URL; write \"%.*s%s\"",
                        (int)length, host, needs_port ? ":22" : "");

@@ -7,9 +7,10 @@
 #include "base/util.h"
 
 enum channel_type {
-    /* From the stack. A CLOSED ends each OPEN, whatever its answer. */
+    /* From the stack. A CLOSED or an ABORTED ends each OPEN, whatever its answer. */
     CHANNEL_OPEN = 1,
     CHANNEL_CLOSED,
+    CHANNEL_ABORTED, /* by the guest's reset, which the server is to see too */
 
     /* To the stack. */
     CHANNEL_LINK,   /* the first, with the link to the guest */

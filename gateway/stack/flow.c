@@ -59,7 +59,7 @@ void flow_close(struct stack *stack, struct flow *flow)
     bool is_stream = flow->key.protocol == IPPROTO_TCP;
     if (!is_stream)
         fd_close(&flow->fd);
-    tell_dialler(stack, CHANNEL_CLOSED, flow);
+    tell_dialler(stack, flow->aborted ? CHANNEL_ABORTED : CHANNEL_CLOSED, flow);
     TAILQ_REMOVE(is_stream ? &stack->streams : &stack->datagrams, flow, link);
     LIST_REMOVE(flow, bucket_link);
     stack->slots[flow->id % GATEWAY_FLOWS_MAX] = NULL;

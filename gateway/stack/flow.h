@@ -27,6 +27,7 @@ struct flow {
 
     /* Of TCP: where the sequence stands that libslirp receives, and the one that it sends. */
     uint32_t first_sequence, received, sent;
+    bool aborted;
 
     /* Of the others. */
     uint8_t quote[PACKET_QUOTE_BYTES];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <net/ethernet.h>
+#include <netinet/in.h>
 
 #include "base/buffer.h"
 

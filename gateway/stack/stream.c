@@ -1,7 +1,6 @@
 /* TCP: which segments reach libslirp, and what it is given in place of the host's network. */
 #include <fcntl.h>
 #include <netinet/tcp.h>
-#include <sys/socket.h>
 
 #include "base/io.h"
 #include "gateway/stack/flow.h"
@@ -34,12 +33,13 @@ static void replace_socket(int fd, void *context)
     }
 }
 
+/* libslirp says this also of a socket that it failed to make, as -1. */
 static void forget_socket(int fd, void *context)
 {
     struct stack *stack = context;
     struct flow *flow;
     TAILQ_FOREACH(flow, &stack->streams, link) {
-        if (flow->fd == fd) {
+        if (flow->state != FLOW_OPENING && flow->fd == fd) {
             flow_close(stack, flow);
             return;
         }
@@ -108,12 +108,6 @@ static void refuse(struct stack *stack, const struct packet *packet)
         reset_guest(stack, packet->key, 0, &packet->next);
 }
 
-/* Has the server see a reset too, and not an orderly end. */
-static void prepare_abort(const struct flow *flow)
-{
-    setsockopt(flow->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
-}
-
 /* The flow may be gone afterwards. */
 static void reset_slirp(struct stack *stack, struct flow *flow)
 {
@@ -149,8 +143,7 @@ void stream_input(struct stack *stack, const struct packet *packet)
     }
 
     if (flow && flow->state == FLOW_OPEN) {
-        if (packet->flags & TH_RST)
-            prepare_abort(flow);
+        flow->aborted |= (packet->flags & TH_RST) != 0;
         feed(stack, packet->frame);
     } else if (opens && !packet->payload.size) {
         hold_syn(stack, packet, flow);
