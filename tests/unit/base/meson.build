@@ -1,5 +1,6 @@
 test('base', executable('test-base',
   'bitmap_test.c',
+  'checksum_test.c',
   'error_test.c',
   'guest_memory_test.c',
   'helpers_test.c',

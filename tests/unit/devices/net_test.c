@@ -180,6 +180,86 @@ TEST(an_unconnected_device_takes_frames_and_drops_them)
     ck_assert(!driver_has_used(driver, RECEIVE));
 }
 
+static void count_call(void *count)
+{
+    ++*(int *)count;
+}
+
+static void offer_frame(struct driver *driver, size_t size)
+{
+    driver_offer(driver, TRANSMIT, &(struct driver_buffer){driver_allocate(driver, size), size}, 1);
+    driver_run(driver);
+}
+
+static void give_link(struct virtio_device *device)
+{
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, link_fds), 0);
+    assert_ok(net_set_link(device, link_fds[0]));
+    close(link_fds[0]);
+}
+
+static struct virtio_device *start_without_link(struct driver *driver, int *calls)
+{
+    link_fds[0] = -1;
+    struct virtio_device *device = new_device(driver);
+    net_call_for_links(device, count_call, calls);
+    driver_start(driver, device, 0);
+    offer_buffers(driver, 50);
+    driver_run(driver);
+    return device;
+}
+
+TEST(the_first_frame_calls_for_a_link_and_waits_for_it)
+{
+    AUTO(driver_free) struct driver *driver = driver_new();
+    int calls = 0;
+    struct virtio_device *device = start_without_link(driver, &calls);
+    ck_assert_int_eq(calls, 0);
+
+    offer_frame(driver, 100);
+    ck_assert_int_gt(calls, 0);
+    ck_assert(!driver_has_used(driver, TRANSMIT));
+
+    give_link(device);
+    driver_await(driver, TRANSMIT);
+    ck_assert_int_eq(read(link_fds[1], (char[200]){0}, 200), 100);
+    send_frame(300);
+    expect_frame(driver, 300);
+}
+
+TEST(a_link_that_has_closed_is_replaced_only_for_the_next_frame)
+{
+    AUTO(driver_free) struct driver *driver = driver_new();
+    int calls = 0;
+    struct virtio_device *device = start_without_link(driver, &calls);
+    give_link(device);
+    driver_run(driver);
+    close(link_fds[1]);
+    driver_run(driver);
+    ck_assert_int_eq(calls, 0);
+
+    offer_frame(driver, 100);
+    ck_assert_int_gt(calls, 0);
+    give_link(device);
+    driver_await(driver, TRANSMIT);
+    ck_assert_int_eq(read(link_fds[1], (char[200]){0}, 200), 100);
+}
+
+TEST(a_new_link_ends_one_on_which_a_receive_is_posted)
+{
+    AUTO(driver_free) struct driver *driver = driver_new();
+    int calls = 0;
+    struct virtio_device *device = start_without_link(driver, &calls);
+    give_link(device);
+    driver_run(driver);
+    int earlier = link_fds[1];
+
+    give_link(device);
+    send_frame(300);
+    expect_frame(driver, 300);
+    ck_assert_int_eq(read(earlier, &(char){0}, 1), 0);
+}
+
 TEST(a_receive_buffer_too_small_for_a_header_stops_the_device)
 {
     AUTO(driver_free) struct driver *driver = start(0);

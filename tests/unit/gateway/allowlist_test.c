@@ -1,0 +1,171 @@
+/* The decision alone: this program links nothing that has a socket. */
+#include "gateway/protocol/allowlist.h"
+
+#include "tests/unit/unit.h"
+
+#define PUBLIC "192.0.2.7"
+#define PICKED "" /* in the place of a name */
+
+static struct allowlist *list;
+
+static void allow(const char *entries)
+{
+    json_auto_t *texts = json_array();
+    AUTO_FREE char *copy = strdup(entries);
+    for (char *rest = *copy ? copy : NULL; rest;)
+        json_array_append_new(texts, json_string(strsep(&rest, " ")));
+    free(list);
+    assert_ok(allowlist_parse(texts, &list));
+}
+
+static bool admits_service(const char *name, const char *text, struct service service)
+{
+    struct address address;
+    ck_assert(address_parse(text, &address));
+    return allowlist_admits(list, name, address, service);
+}
+
+static bool admits(const char *name, const char *address, uint16_t port)
+{
+    return admits_service(name, address, (struct service){port});
+}
+
+TEST(an_empty_list_admits_nothing)
+{
+    allow("");
+    ck_assert(!allowlist_knows_name(list, "example.com"));
+    ck_assert(!admits("example.com", PUBLIC, 443));
+    ck_assert(!admits(PICKED, PUBLIC, 443));
+}
+
+TEST(a_name_opens_its_ports_and_no_address_that_the_guest_picks)
+{
+    allow("example.com example.org:22 example.net:8000-8100");
+    ck_assert(admits("example.com", PUBLIC, 80) && admits("example.com", "2001:db8::7", 443));
+    ck_assert(!admits("example.com", PUBLIC, 22));
+    ck_assert(admits("example.org", PUBLIC, 22) && !admits("example.org", PUBLIC, 443));
+    ck_assert(admits("example.net", PUBLIC, 8000) && admits("example.net", PUBLIC, 8100));
+    ck_assert(!admits("example.net", PUBLIC, 7999) && !admits("example.net", PUBLIC, 8101));
+    ck_assert(!admits("www.example.com", PUBLIC, 443));
+    ck_assert(!admits(PICKED, PUBLIC, 443));
+}
+
+TEST(a_wildcard_covers_whole_labels_at_any_depth)
+{
+    allow("*.example.com");
+    ck_assert(allowlist_knows_name(list, "a.example.com"));
+    ck_assert(allowlist_knows_name(list, "a.b.example.com"));
+    ck_assert(!allowlist_knows_name(list, "example.com"));
+    ck_assert(!allowlist_knows_name(list, "anexample.com"));
+    ck_assert(!allowlist_knows_name(list, "a.example.com.example.org"));
+}
+
+TEST(a_range_opens_addresses_and_no_name)
+{
+    allow("192.0.2.0/24:5432");
+    ck_assert(admits(PICKED, PUBLIC, 5432));
+    ck_assert(!admits(PICKED, PUBLIC, 443) && !admits(PICKED, "192.0.3.0", 5432));
+    ck_assert(!allowlist_knows_name(list, "example.com") && !admits("example.com", PUBLIC, 5432));
+    allow("::/0");
+    ck_assert(admits(PICKED, "2001:db8::7", 443) && !admits(PICKED, PUBLIC, 443));
+}
+
+TEST(udp_and_tcp_each_need_their_own_entry)
+{
+    allow("*");
+    ck_assert(admits("example.com", PUBLIC, 123) && admits(PICKED, PUBLIC, 65535));
+    ck_assert(!admits(PICKED, PUBLIC, 0));
+    ck_assert(!admits_service("example.com", PUBLIC, (struct service){123, true}));
+    ck_assert(!admits_service(PICKED, PUBLIC, (struct service){53, true}));
+    allow("example.com:123/udp");
+    ck_assert(admits_service("example.com", PUBLIC, (struct service){123, true}));
+    ck_assert(!admits("example.com", PUBLIC, 123));
+}
+
+static const struct {
+    const char *address, *block;
+} reserved[] = {
+    {"127.0.0.1", "127.0.0.0/8"},
+    {"::ffff:127.0.0.1", "127.0.0.0/8"},
+    {"10.1.2.3", "10.0.0.0/8"},
+    {"172.31.0.1", "172.16.0.0/12"},
+    {"192.168.1.1", "192.168.0.0/16"},
+    {"100.100.100.200", "100.64.0.0/10"},
+    {"169.254.169.254", "169.254.0.0/16"},
+    {"168.63.129.16", "168.63.129.16"},
+    {"192.0.0.192", "192.0.0.0/24"},
+    {"198.19.255.2", "198.18.0.0/15"},
+    {"240.0.0.1", "240.0.0.0/4"},
+    {"::1", "::1"},
+    {"::10.1.2.3", "::/96"},
+    {"fd00:ec2::254", "fc00::/7"},
+    {"fe80::1", "fe80::/10"},
+    {"fec0::1", "fec0::/10"},
+    {"2001::1", "2001::/32"},
+    {"2002:a01:203::1", "2002::/16"},
+    {"64:ff9b::169.254.169.254", "64:ff9b::169.254.0.0/112"},
+    {"64:ff9b:1::1", "64:ff9b:1::/48"},
+};
+
+TEST(no_name_wildcard_or_wide_range_opens_a_reserved_address)
+{
+    allow("* example.com *.example.com 0.0.0.0/0 0.0.0.0/1 128.0.0.0/1 ::/0 64:ff9b::/96");
+    ck_assert(admits("example.com", PUBLIC, 80) && admits("example.com", "64:ff9b::" PUBLIC, 80));
+    for (size_t i = 0; i < ARRAY_SIZE(reserved); i++)
+        ck_assert_msg(!admits(PICKED, reserved[i].address, 80) &&
+                          !admits("example.com", reserved[i].address, 80) &&
+                          !admits(HOST_ALIAS, reserved[i].address, 80),
+                      "%s", reserved[i].address);
+}
+
+TEST(an_entry_that_names_a_reserved_address_opens_it_on_its_own_ports)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(reserved); i++) {
+        const char *address = reserved[i].address;
+        allow(reserved[i].block);
+        ck_assert_msg(admits(PICKED, address, 80) && !admits(PICKED, address, 22), "%s", address);
+        allow(address);
+        ck_assert_msg(admits(PICKED, address, 80), "%s", address);
+    }
+}
+
+TEST(a_name_for_a_reserved_address_needs_both_entries_for_the_port)
+{
+    allow("db.example.com:5432 db.example.com:22 10.0.0.0/8:5432");
+    ck_assert(admits("db.example.com", "10.1.2.3", 5432));
+    ck_assert(!admits("db.example.com", "10.1.2.3", 22));
+    ck_assert(!admits("db.example.com", "192.168.1.1", 5432));
+    ck_assert(!admits("other.example.com", "10.1.2.3", 5432));
+}
+
+TEST(the_hosts_alias_opens_one_port_of_its_loopback_by_name)
+{
+    allow(HOST_ALIAS ":8000");
+    ck_assert(admits(HOST_ALIAS, "127.0.0.1", 8000) && admits(HOST_ALIAS, "::1", 8000));
+    ck_assert(!admits(HOST_ALIAS, "127.0.0.1", 80) && !admits(HOST_ALIAS, "127.0.0.2", 8000));
+    ck_assert(!admits(PICKED, "127.0.0.1", 8000) && !admits("example.com", "127.0.0.1", 8000));
+    allow("*.internal:8000");
+    ck_assert(!admits(HOST_ALIAS, "127.0.0.1", 8000));
+}
+
+TEST(nothing_opens_an_address_that_is_no_hosts)
+{
+    const char *const addresses[] = {"0.0.0.0",         "0.0.0.1", "224.0.0.1",
+                                     "255.255.255.255", "::",      "ff02::1"};
+    allow("* 0.0.0.0/8 224.0.0.0/3 ::/128 ff00::/8");
+    for (size_t i = 0; i < ARRAY_SIZE(addresses); i++)
+        ck_assert(!admits(PICKED, addresses[i], 80) && !admits("example.com", addresses[i], 80));
+}
+
+TEST(a_list_is_refused_past_its_limit_or_with_one_bad_entry)
+{
+    json_auto_t *texts = json_array();
+    while (json_array_size(texts) < ALLOWLIST_ENTRIES_MAX)
+        json_array_append_new(texts, json_string("example.com"));
+    assert_ok(allowlist_parse(texts, &list));
+    ck_assert_uint_eq(list->count, ALLOWLIST_ENTRIES_MAX);
+    json_array_set_new(texts, 7, json_integer(7));
+    assert_fails(allowlist_parse(texts, &list), "\"allow\"");
+    json_array_append_new(texts, json_string("example.com"));
+    assert_fails(allowlist_parse(texts, &list), "more than 1024");
+}
