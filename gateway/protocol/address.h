@@ -29,7 +29,7 @@ union socket_address {
 };
 
 /* In host order. */
-struct address address_from_ipv4(uint32_t ipv4);
+struct address address_from_ipv4(uint32_t value);
 bool address_is_ipv4(struct address address);
 bool address_is_loopback(struct address address);
 

@@ -11,13 +11,20 @@ unpacker = declare_dependency(
     dependencies: api,
     build_by_default: false))
 
+# As sources, since from a library they would lose to the sanitizer's own connect and sendto.
+offline_guest = declare_dependency(sources: [offline, guest_frames])
+
 fuzz_targets = {
   'agent': daemon,
   'balloon': devices['balloon'],
   'block': devices['block'],
+  'dialler': [dialler, offline_guest],
+  'dns': [dialler, offline_guest],
+  'entry': gateway_protocol,
   'hypervisor': daemon,
   'import': [importer, api],
   'intercept': intercept,
+  'journal': gateway_protocol,
   'layers': vmm,
   'loader': vmm,
   'net': devices['net'],
@@ -25,6 +32,7 @@ fuzz_targets = {
   'platform': vmm,
   'queue': virtio,
   'request': daemon,
+  'stack': [stack, offline_guest],
   'transport': devices['rng'],
   'unpack': unpacker,
   'vsock': devices['vsock'],

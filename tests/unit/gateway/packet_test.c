@@ -53,8 +53,7 @@ TEST(fragments_options_ipv6_other_sources_and_false_lengths_are_dropped)
 {
     const struct {
         struct flow_key key;
-        size_t offset;
-        uint8_t byte;
+        uint8_t offset, byte;
     } changes[] = {
         {tcp, offsetof(struct ether_header, ether_type), 0x86},
         {tcp, FRAME_IP_OFFSET, 0x65},
