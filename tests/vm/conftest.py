@@ -2,7 +2,9 @@
 
 import pytest
 
-pytest.register_assert_rewrite("tests.vm.audit", "tests.vm.cloche", "tests.vm.operations")
+pytest.register_assert_rewrite(
+    "tests.vm.audit", "tests.vm.cloche", "tests.vm.internet", "tests.vm.operations"
+)
 
 from tests.vm.cloche import Daemon  # noqa: E402
 

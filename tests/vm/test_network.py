@@ -1,6 +1,7 @@
 """The allowlist: what a guest can reach, what it cannot, and what the operator is told."""
 
 import ipaddress
+import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -84,7 +85,7 @@ def look_up_over_tcp(guest, name):
 def test_by_default_nothing_leaves_and_the_host_is_out_of_reach(internet):
     guest, everywhere = internet.guest(), internet.listen("0.0.0.0")
     assert guest.describe()["network"] == {"allow": [], "secrets": []}
-    for address in PUBLIC, PRIVATE, ROUTER, "198.18.0.3":
+    for address in PUBLIC, PRIVATE, ROUTER, "198.18.1.3":
         assert_kept_from(guest, everywhere, address)
     assert guest.look_up("example.com") is None
     assert guest.look_up("host.internal") is None
@@ -345,7 +346,7 @@ def test_the_cli_sets_and_shows_a_policy_and_its_log(internet):
     guest = internet.guest()
     cloche("network", "set", guest.id, "--allow", "example.com", "--allow", f"{FAR}:22")
     assert guest.describe()["network"]["allow"] == ["example.com", f"{FAR}:22"]
-    assert {"example.com", f"{FAR}:22"} <= set(cloche("network", "show", guest.id).split())
+    assert json.loads(cloche("network", "show", guest.id)) == guest.describe()["network"]
 
     assert guest.look_up("other.example.com") is None
     guest.assert_logged(host="other.example.com")

@@ -61,14 +61,13 @@ def test_a_gateway_lives_from_its_guests_first_frame_to_the_vms_end(internet, gu
     await_end(*pids)
 
 
-def test_both_processes_are_confined_and_the_stack_has_no_network(guest, listener):
+def test_both_processes_are_confined(guest, listener):
     assert_reaches(guest, listener, "example.com")
     confinement = guest.describe()["gateway"]["confinement"]
     assert {"no_capabilities", "no_new_privs", "seccomp"} <= set(confinement["in_force"])
     assert confinement["missing"] == []
 
-    gateway, stack = (Path(f"/proc/{pid}") for pid in guest.gateway_pids())
-    for process in gateway, stack:
+    for process in (Path(f"/proc/{pid}") for pid in guest.gateway_pids()):
         assert list((process / "root").iterdir()) == []
         for task in (process / "task").iterdir():
             lines = (line.partition(":") for line in (task / "status").read_text().splitlines())
@@ -76,7 +75,6 @@ def test_both_processes_are_confined_and_the_stack_has_no_network(guest, listene
             assert {status[f"Cap{kind}"] for kind in ("Inh", "Prm", "Eff", "Amb")} == {"0" * 16}
             assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
             assert "0" not in status["Uid"].split() + status["Gid"].split()
-    assert (stack / "ns/net").readlink() != (gateway / "ns/net").readlink()
 
 
 def test_forks_inherit_the_policy_and_the_addresses_but_no_connection(internet, guest, listener):

@@ -344,9 +344,11 @@ def test_a_grant_goes_to_forks_and_not_with_a_snapshot(internet, guest, placehol
 def test_the_next_daemon_has_the_secret_and_can_rotate_it(
     internet, guest, placeholder, server, https
 ):
-    connection = https(guest)
-    assert token_seen(server, connection, placeholder) == VALUE
+    assert token_seen(server, https(guest), placeholder) == VALUE
+    pids = guest.gateway_pids()
     internet.daemon.restart(signal.SIGKILL)
+    connection = https(guest)
+    assert guest.gateway_pids() == pids
     assert token_seen(server, connection, placeholder) == VALUE
     assert put_secret(internet.daemon, value=NEW_VALUE)["placeholder"] == placeholder
     assert token_seen(server, connection, placeholder) == NEW_VALUE

@@ -12,7 +12,7 @@ import pytest
 
 from tests.bench.peer import data_ranges
 from tests.vm import repositories, web
-from tests.vm.cloche import PATIENCE_S
+from tests.vm.cloche import BUILD, PATIENCE_S
 from tests.vm.internet import PUBLIC, Guest, with_own_resolver
 
 MIB = 1 << 20
@@ -26,6 +26,11 @@ headers = {"Authorization": "Bearer " + os.environ["TOKEN"]}
 request = urllib.request.Request("https://api.example.com/", b"{}", headers)
 for line in urllib.request.urlopen(request):
     print(line.decode(), end="", flush=True)
+"""
+
+NODE_CLIENT = """
+const headers = {Authorization: "Bearer " + process.env.TOKEN};
+require("https").get("https://api.example.com/", {headers}, answer => answer.pipe(process.stdout));
 """
 
 
@@ -107,6 +112,19 @@ def test_python_reads_a_stream_as_it_comes(guest, services):
     assert guest.wait(process)["exit_code"] == 0
 
 
+def test_node_trusts_the_gateway(guest, services):
+    """It runs in a root of its own with no system certificates, so its variable has to do."""
+    services["api.example.com"] = lambda _: (200, {}, b"hello from the API")
+    drive = {"path": str(BUILD / "share/test/node.ext4"), "read_only": True}
+    with guest.daemon.create(drives=[drive], network=guest.created["network"]) as vm:
+        vm.run("""set -e; mkdir /node; mount -o ro /dev/vdb /node
+            mount -t tmpfs none /node/etc; cp /etc/resolv.conf /node/etc
+            mount -t tmpfs none /node/usr/local
+            install -D $NODE_EXTRA_CA_CERTS /node$NODE_EXTRA_CA_CERTS""")
+        node = ["chroot", "/node", "node", "-e", NODE_CLIENT]
+        assert vm.run(argv=node) == "hello from the API"
+
+
 def pieces(fd, ranges):
     """They overlap, so that no text that is looked for is cut."""
     for start, end in ranges:
@@ -143,7 +161,7 @@ def test_the_value_is_nowhere_but_in_the_store_and_the_gateway(guest, services, 
         echo $TOKEN >> /echoes; echo $TOKEN > /dev/console; sync; cat /echoes""")
     assert echoes.count("Authorization: B") == 2
     placeholder, state = echoes.split()[-1], guest.daemon.state
-    assert guest.look_up(f"{placeholder}.example.org") is None
+    assert guest.exec("getent ahostsv4 $TOKEN.example.org.")["exit_code"] == 2
     guest.assert_logged(host=f"{placeholder}.example.org".lower())
 
     def found_in(contents):
