@@ -2,12 +2,12 @@
  */
 #include <linux/virtio_net.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include "base/message.h"
 #include "gateway/protocol/control.h"
 #include "gateway/stack/channel.h"
-#include "gateway/stack/flow.h"
 #include "gateway/stack/stack.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/gateway/frames.h"
@@ -180,15 +180,23 @@ static void step(struct span *input)
         send_frame(input, NULL);
 }
 
-/* libslirp 4.7 does not free the frames that still wait for the guest's hardware address. */
-static void let_frames_out(void)
+static void run_until_quiet(void)
 {
     do {
         hear_guest();
-        send_frame(&(struct span){0}, NULL);
         run();
-        run();
-    } while (outbox_is_behind(&world.stack->link));
+    } while (poll(&(struct pollfd){world.link[1], POLLIN}, 1, 0) > 0);
+}
+
+/*
+ * The cleanup of libslirp 4.7 misses frames that wait for the guest's hardware address. Once it has
+ * that, it sends one of each connection's in a turn.
+ */
+static void let_frames_out(void)
+{
+    run_until_quiet();
+    send_frame(&(struct span){0}, NULL);
+    run_until_quiet();
 }
 
 void fuzz_run(struct span input)
@@ -210,7 +218,6 @@ void fuzz_run(struct span input)
     }
 
     let_frames_out();
-    run();
     stack_free(TAKE(world.stack));
     hear_dialler();
     CHECK(memcmp(world.open, (uint32_t[GATEWAY_FLOWS_MAX]){0}, sizeof world.open) == 0);
