@@ -1,6 +1,7 @@
 #include "api/json.h"
 
 #include <nettle/base64.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -22,6 +23,14 @@ bool json_true_at(const json_t *object, const char *key)
     return json_is_true(json_object_get(object, key));
 }
 
+bool json_has_text(const json_t *array, const char *text)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (strcmp(json_string_value(json_array_get(array, i)) ?: "", text) == 0)
+            return true;
+    return false;
+}
+
 struct error *json_put(json_t *object, const char *key, json_t *value)
 {
     return json_object_set_new(object, key, value) < 0 ? error_no_memory() : NULL;
@@ -35,7 +44,7 @@ static int append_piece(const char *piece, size_t size, void *buffer)
 
 void json_append_line(struct buffer *buffer, const json_t *value)
 {
-    if (json_dump_callback(value, append_piece, buffer, JSON_COMPACT) < 0)
+    if (json_dump_callback(value, append_piece, buffer, JSON_COMPACT | JSON_REAL_PRECISION(15)) < 0)
         buffer->failed = true;
     buffer_append_text(buffer, "\n");
 }
@@ -148,15 +157,23 @@ struct error *json_to_bytes(const json_t *string, enum encoding encoding, struct
     return NULL;
 }
 
-json_t *json_from_time(int64_t unix_ms)
+struct time_text time_to_text(int64_t unix_ms)
 {
     int milliseconds = (int)((unix_ms % 1000 + 1000) % 1000);
     time_t seconds = (unix_ms - milliseconds) / 1000;
     struct tm parts;
-    char text[64];
-    if (!gmtime_r(&seconds, &parts) || !strftime(text, sizeof text, "%FT%T", &parts))
-        return json_null();
-    return json_sprintf("%s.%03dZ", text, milliseconds);
+    struct time_text time = {""};
+    size_t length =
+        gmtime_r(&seconds, &parts) ? strftime(time.text, sizeof time.text, "%FT%T", &parts) : 0;
+    if (length)
+        snprintf(time.text + length, sizeof time.text - length, ".%03dZ", milliseconds);
+    return time;
+}
+
+json_t *json_from_time(int64_t unix_ms)
+{
+    struct time_text time = time_to_text(unix_ms);
+    return time.text[0] ? json_string(time.text) : json_null();
 }
 
 int64_t unix_now_ms(void)

@@ -14,6 +14,9 @@ const char *json_text_at(const json_t *object, const char *key);
 int64_t json_integer_at(const json_t *object, const char *key, int64_t fallback);
 bool json_true_at(const json_t *object, const char *key);
 
+/* Whether an array, which may be NULL, holds that string. */
+bool json_has_text(const json_t *array, const char *text);
+
 /* Sets a member, and takes `value`, which is NULL if making it ran out of memory. */
 MUST_CHECK struct error *json_put(json_t *object, const char *key, json_t *value);
 
@@ -37,6 +40,11 @@ MUST_CHECK struct error *json_to_bytes(const json_t *string, enum encoding encod
 /* The size of `bytes` without a character that is cut off at their end. */
 size_t utf8_whole_size(struct span bytes);
 
-/* As in RFC 3339, in UTC, with milliseconds. */
+/* As in RFC 3339, in UTC, with milliseconds. Empty, or null, if the time is out of range. */
+struct time_text {
+    char text[48];
+};
+
+struct time_text time_to_text(int64_t unix_ms);
 json_t *json_from_time(int64_t unix_ms);
 int64_t unix_now_ms(void);

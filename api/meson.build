@@ -1,8 +1,9 @@
 # What the daemon and the CLI share.
-api_needs = [base, dependency('jansson'), dependency('nettle')]
+api_needs = [base, dependency('jansson'), dependency('libssl'), dependency('nettle')]
 api = declare_dependency(
   dependencies: api_needs,
-  link_with: static_library('api', 'assets.c', 'json.c', 'unix_socket.c', dependencies: api_needs))
+  link_with: static_library('api', 'assets.c', 'json.c', 'tcp_socket.c', 'tls.c', 'unix_socket.c',
+    dependencies: api_needs))
 
 specification = files('openapi.yaml')
 

@@ -4,18 +4,23 @@ info:
   version: "1"
   license: {name: Apache-2.0, identifier: Apache-2.0}
   description: |
-    MicroVMs over HTTP on a Unix socket.
+    MicroVMs over HTTP, on a Unix socket or with TLS.
+
+    A request with a bearer token needs one of its operation's `x-scopes`. With `[]` the operation
+    is for the operator, who sends no token and can use only the operator's socket.
 
     A body is JSON whatever its Content-Type, except for uploads. An empty body is `{}`, and a
     member that is null counts as absent. An unknown member or query parameter is a 400.
     Lengths of strings are in bytes. `GET /v1/info` gives the limits.
 servers:
   - url: http://localhost
+security: [{}, {token: []}]
 
 paths:
   /v1/info:
     get:
       operationId: getInfo
+      x-scopes: [any]
       summary: Describe the daemon
       responses:
         "200":
@@ -26,6 +31,7 @@ paths:
   /openapi.yaml:
     get:
       operationId: getSpecification
+      x-scopes: [any]
       summary: Get this document
       responses:
         "200":
@@ -36,6 +42,7 @@ paths:
   /v1/vms:
     post:
       operationId: createVm
+      x-scopes: [vms]
       summary: Boot an image or restore a snapshot
       description: Answers once the VM takes tool calls. After a failure nothing is left.
       parameters:
@@ -48,6 +55,7 @@ paths:
         5XX: {$ref: "#/components/responses/Error"}
     get:
       operationId: listVms
+      x-scopes: [vms, exec, files, snapshots]
       summary: List VMs, the oldest first
       parameters:
         - $ref: "#/components/parameters/Limit"
@@ -72,6 +80,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     get:
       operationId: getVm
+      x-scopes: [vms, exec, files, snapshots]
       summary: Describe a VM
       responses: &vm-responses
         "200": {$ref: "#/components/responses/Vm"}
@@ -79,7 +88,8 @@ paths:
         5XX: {$ref: "#/components/responses/Error"}
     patch:
       operationId: changeVm
-      summary: Change a VM's labels or its time to live
+      x-scopes: [vms]
+      summary: Change a VM's labels, limits, rules or time to live
       requestBody:
         content:
           application/json:
@@ -92,6 +102,7 @@ paths:
                   type: object
                   additionalProperties: {type: [string, "null"]}
                 limits: {$ref: "#/components/schemas/Limits", description: "Merged into the present ones, at once."}
+                rules: {$ref: "#/components/schemas/Rules", description: In place of the present ones.}
                 ttl_s:
                   description: Counted from now. Null lets the VM live until it is destroyed.
                   type: [integer, "null"]
@@ -100,6 +111,7 @@ paths:
       responses: *vm-responses
     delete:
       operationId: destroyVm
+      x-scopes: [vms]
       summary: Destroy a VM in any state
       description: Its snapshots stay.
       responses: &no-content
@@ -112,6 +124,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     post:
       operationId: pauseVm
+      x-scopes: [vms]
       summary: Stop a VM's processors
       description: Idempotent. Calls in progress wait; new ones are a 409.
       responses: *vm-responses
@@ -121,6 +134,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     post:
       operationId: resumeVm
+      x-scopes: [vms]
       summary: Let a paused or suspended VM run
       description: Idempotent.
       responses: *vm-responses
@@ -130,6 +144,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     post:
       operationId: suspendVm
+      x-scopes: [vms]
       summary: Save a VM durably, and give back its process and memory
       description: >
         Idempotent. A resume or the next tool call brings it back. Calls in progress end with
@@ -141,6 +156,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     get:
       operationId: getConsole
+      x-scopes: [vms, exec]
       summary: Get the end of the serial log, also of a VM that has ended
       responses:
         "200":
@@ -154,6 +170,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     post:
       operationId: exec
+      x-scopes: [exec]
       summary: Run a command to its end
       description: |
         A command that ran is a 200 whatever its exit code; one that could not start is a 422.
@@ -176,6 +193,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     post:
       operationId: startProcess
+      x-scopes: [exec]
       summary: Start a command in the background
       description: It outlives the client and the daemon, and goes on in every copy of the VM.
       parameters:
@@ -189,6 +207,7 @@ paths:
         5XX: {$ref: "#/components/responses/Error"}
     get:
       operationId: listProcesses
+      x-scopes: [exec]
       summary: List background processes, running and lately finished, the oldest first
       responses:
         "200":
@@ -209,6 +228,7 @@ paths:
       - $ref: "#/components/parameters/Process"
     get:
       operationId: getProcess
+      x-scopes: [exec]
       summary: Describe a process, or wait for its end
       parameters:
         - name: wait_ms
@@ -221,6 +241,7 @@ paths:
         5XX: {$ref: "#/components/responses/Error"}
     delete:
       operationId: deleteProcess
+      x-scopes: [exec]
       summary: Kill a process with all its descendants, and forget it
       responses: *no-content
 
@@ -228,6 +249,7 @@ paths:
     parameters: *process-path
     get:
       operationId: readOutput
+      x-scopes: [exec]
       summary: Read a background process's output
       description: The guest keeps the latest mebibyte of both streams together, under one offset.
       parameters:
@@ -250,6 +272,7 @@ paths:
     parameters: *process-path
     post:
       operationId: writeStdin
+      x-scopes: [exec]
       summary: Write to a process's standard input, and perhaps close it
       description: Answers once all of `data` is in the process's pipe or terminal.
       requestBody:
@@ -275,6 +298,7 @@ paths:
     parameters: *process-path
     post:
       operationId: signalProcess
+      x-scopes: [exec]
       summary: Signal a process's group; KILL reaches every descendant
       requestBody:
         content:
@@ -302,6 +326,7 @@ paths:
     parameters: *process-path
     post:
       operationId: resizeTerminal
+      x-scopes: [exec]
       summary: Set the size of a process's terminal
       requestBody:
         required: true
@@ -317,6 +342,7 @@ paths:
     parameters: *process-path
     post:
       operationId: attach
+      x-scopes: [exec]
       summary: Join the connection to a background process's input and output
       description: |
         Both output streams come as they are, from `offset`, until the process exits. Hanging up
@@ -335,6 +361,7 @@ paths:
       - {name: port, in: path, required: true, schema: {type: integer, minimum: 1, maximum: 65535}}
     post:
       operationId: connectPort
+      x-scopes: [exec]
       summary: Join the connection to a TCP port on the guest's loopback
       description: It needs no network in the guest. A half-close is passed on.
       parameters:
@@ -348,6 +375,7 @@ paths:
       - $ref: "#/components/parameters/User"
     put:
       operationId: writeFile
+      x-scopes: [files]
       summary: Write a file of any size
       description: |
         Makes the parent directories and follows symbolic links. The file is replaced in one step
@@ -364,6 +392,7 @@ paths:
       responses: *no-content
     get:
       operationId: readFile
+      x-scopes: [files]
       summary: Read a regular file
       parameters:
         - $ref: "#/components/parameters/Offset"
@@ -376,6 +405,7 @@ paths:
         5XX: {$ref: "#/components/responses/Error"}
     delete:
       operationId: deleteFile
+      x-scopes: [files]
       summary: Remove a file, a link or a directory
       parameters:
         - name: recursive
@@ -388,6 +418,7 @@ paths:
     parameters: *file-parameters
     get:
       operationId: stat
+      x-scopes: [files]
       summary: Describe a file
       parameters:
         - name: follow
@@ -405,6 +436,7 @@ paths:
     parameters: *file-parameters
     get:
       operationId: listDirectory
+      x-scopes: [files]
       summary: List a directory, by name
       parameters:
         - $ref: "#/components/parameters/Limit"
@@ -427,6 +459,7 @@ paths:
     parameters: *file-parameters
     put:
       operationId: writeArchive
+      x-scopes: [files]
       summary: Unpack a tar into a directory, which is made if it is missing
       description: |
         The tar may be compressed with gzip, xz or zstd. No entry can leave the directory. Files
@@ -444,6 +477,7 @@ paths:
       responses: *no-content
     get:
       operationId: readArchive
+      x-scopes: [files]
       summary: Get a tree as a tar
       description: |
         A directory is the entry "./", and the rest is named relative to it. A file is one entry
@@ -460,6 +494,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     get:
       operationId: getNetwork
+      x-scopes: [vms]
       summary: Get what the VM may reach
       responses: &network-responses
         "200":
@@ -469,6 +504,7 @@ paths:
         5XX: {$ref: "#/components/responses/Error"}
     put:
       operationId: setNetwork
+      x-scopes: [vms]
       summary: Replace what the VM may reach
       description: Connections that are no longer allowed have been cut by the time of the answer.
       requestBody:
@@ -480,6 +516,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     get:
       operationId: getNetworkLog
+      x-scopes: [vms]
       summary: List what the guest has tried to reach, the latest last
       responses:
         "200":
@@ -497,6 +534,7 @@ paths:
   /v1/secrets:
     get:
       operationId: listSecrets
+      x-scopes: []
       summary: List secrets, by name
       parameters:
         - $ref: "#/components/parameters/Limit"
@@ -521,6 +559,7 @@ paths:
       - {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
     put:
       operationId: setSecret
+      x-scopes: []
       summary: Store a secret, in place of any that has the name
       description: It keeps its placeholder, and the next request of each guest has the new value.
       requestBody:
@@ -534,10 +573,12 @@ paths:
         5XX: {$ref: "#/components/responses/Error"}
     get:
       operationId: getSecret
+      x-scopes: []
       summary: Describe a secret
       responses: *secret-responses
     delete:
       operationId: deleteSecret
+      x-scopes: []
       summary: Delete a secret
       description: No later request gets its value. The VMs that had it run on.
       responses: *no-content
@@ -545,6 +586,7 @@ paths:
   /v1/images:
     get:
       operationId: listImages
+      x-scopes: [vms, images]
       summary: List images, by name
       parameters:
         - $ref: "#/components/parameters/Limit"
@@ -573,6 +615,7 @@ paths:
         schema: {type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,254}$"}
     put:
       operationId: importImage
+      x-scopes: [images]
       summary: Import an image, in place of any that has the name
       description: |
         The body is an OCI archive, a `docker save` archive, a tar of a root file system or an ext4
@@ -591,6 +634,7 @@ paths:
         5XX: {$ref: "#/components/responses/Error"}
     get:
       operationId: getImage
+      x-scopes: [vms, images]
       summary: Describe an image
       responses:
         "200": {$ref: "#/components/responses/Image"}
@@ -598,6 +642,7 @@ paths:
         5XX: {$ref: "#/components/responses/Error"}
     delete:
       operationId: deleteImage
+      x-scopes: [images]
       summary: Delete an imported image
       description: VMs and snapshots that use it are not harmed. Its space is freed after the last.
       responses: *no-content
@@ -607,6 +652,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     post:
       operationId: takeSnapshot
+      x-scopes: [snapshots]
       summary: Save the memory, disk and devices of one instant
       description: The VM stays running or paused, and its calls go on.
       parameters:
@@ -633,6 +679,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     post:
       operationId: resetVm
+      x-scopes: [snapshots]
       summary: Take a VM to a snapshot, under the same id
       description: >
         A paused VM stays paused. Any other runs afterwards, also one that had stopped or failed.
@@ -658,6 +705,7 @@ paths:
       - $ref: "#/components/parameters/Vm"
     post:
       operationId: forkVm
+      x-scopes: [vms]
       summary: Make running copies of a VM as it is now
       description: All of them or none. The source stays as it is, and its calls go on.
       parameters:
@@ -692,6 +740,7 @@ paths:
   /v1/snapshots:
     get:
       operationId: listSnapshots
+      x-scopes: [snapshots]
       summary: List snapshots, the oldest first
       parameters:
         - $ref: "#/components/parameters/Limit"
@@ -712,6 +761,7 @@ paths:
         5XX: {$ref: "#/components/responses/Error"}
     post:
       operationId: importSnapshot
+      x-scopes: [snapshots]
       summary: Make a snapshot of an export
       description: Everything is verified, and it is durable. A failed import leaves nothing.
       parameters:
@@ -731,6 +781,7 @@ paths:
       - {name: id, in: path, required: true, description: An id or a name., schema: {type: string}}
     get:
       operationId: getSnapshot
+      x-scopes: [snapshots]
       summary: Describe a snapshot
       responses:
         "200": {$ref: "#/components/responses/Snapshot"}
@@ -738,6 +789,7 @@ paths:
         5XX: {$ref: "#/components/responses/Error"}
     delete:
       operationId: deleteSnapshot
+      x-scopes: [snapshots]
       summary: Delete a snapshot
       description: The VMs and snapshots that descend from it are not harmed.
       responses: *no-content
@@ -747,6 +799,7 @@ paths:
       - {name: id, in: path, required: true, description: An id or a name., schema: {type: string}}
     get:
       operationId: exportSnapshot
+      x-scopes: [snapshots]
       summary: Get a snapshot, with its image and all that it has of its ancestors
       parameters:
         - name: base
@@ -769,6 +822,7 @@ paths:
       - {name: id, in: path, required: true, description: An id or a name., schema: {type: string}}
     post:
       operationId: verifySnapshot
+      x-scopes: [snapshots]
       summary: Read all of a snapshot's layers, and compare them with their checksums
       description: Damage is the error `snapshot_damaged`, which names the file.
       responses:
@@ -785,7 +839,209 @@ paths:
         4XX: {$ref: "#/components/responses/Error"}
         5XX: {$ref: "#/components/responses/Error"}
 
+  /v1/tokens:
+    post:
+      operationId: createToken
+      x-scopes: []
+      summary: Make a token
+      description: Only this answer has its text. See docs/access.md.
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/CreateToken"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Token"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listTokens
+      x-scopes: []
+      summary: List tokens and their usage, the oldest first
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/After"
+        - $ref: "#/components/parameters/Label"
+      responses:
+        "200":
+          description: A page of them
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [tokens, next]
+                properties:
+                  tokens: {type: array, items: {$ref: "#/components/schemas/Token"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/tokens/{id}:
+    parameters:
+      - {name: id, in: path, required: true, description: An id or a name., schema: {type: string}}
+    get:
+      operationId: getToken
+      x-scopes: []
+      summary: Describe a token and its usage
+      responses: &token-responses
+        "200": {$ref: "#/components/responses/Token"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    patch:
+      operationId: renewToken
+      x-scopes: []
+      summary: Change when a live token expires
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [ttl_s]
+              properties:
+                ttl_s: {type: integer, minimum: 1, maximum: 31622400, description: Counted from now.}
+      responses: *token-responses
+    delete:
+      operationId: revokeToken
+      x-scopes: []
+      summary: Revoke a token, and cut off its calls and streams
+      description: Idempotent.
+      responses: *no-content
+
+  /v1/token:
+    get:
+      operationId: getOwnToken
+      x-scopes: [any]
+      summary: Describe the token that asks
+      responses: *token-responses
+
+  /v1/approvals:
+    get:
+      operationId: listApprovals
+      x-scopes: [approve]
+      summary: List the calls that wait for approval, the oldest first
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/After"
+        - $ref: "#/components/parameters/Label"
+      responses:
+        "200":
+          description: A page of them
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [approvals, next]
+                properties:
+                  approvals: {type: array, items: {$ref: "#/components/schemas/Approval"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/approvals/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: getApproval
+      x-scopes: [approve]
+      summary: Describe a waiting call in full
+      responses: &approval-responses
+        "200":
+          description: The approval
+          content: {application/json: {schema: {$ref: "#/components/schemas/Approval"}}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: answerApproval
+      x-scopes: [approve]
+      summary: Approve or deny a waiting call
+      description: Nobody can approve a call of their own.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [approve]
+              properties:
+                approve: {type: boolean}
+                reason: {type: string, minLength: 1, maxLength: 1024}
+      responses: *approval-responses
+
+  /v1/audit:
+    get:
+      operationId: readAudit
+      x-scopes: [audit]
+      summary: Query or follow the audit log, the oldest record first
+      description: A token gets what it did and what was done to its VMs. See docs/audit.md.
+      parameters:
+        - {name: after, in: query, description: A record's `seq`., schema: {type: integer, minimum: 0}}
+        - $ref: "#/components/parameters/Limit"
+        - name: since_s
+          in: query
+          description: Only the records of the last so many seconds.
+          schema: {type: integer, minimum: 0, maximum: 31622400}
+        - {name: type, in: query, schema: {$ref: "#/components/schemas/AuditType"}}
+        - {name: vm, in: query, description: An id or a name., schema: {$ref: "#/components/schemas/Key"}}
+        - {name: actor, in: query, description: An id or a name., schema: {$ref: "#/components/schemas/Key"}}
+        - name: follow
+          in: query
+          description: Answer with NDJSON, and go on with new records.
+          schema: {type: boolean, default: false}
+      responses:
+        "200":
+          description: A page, or if the client follows or accepts NDJSON one record on each line
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [audit, next]
+                properties:
+                  audit: {type: array, items: {$ref: "#/components/schemas/AuditRecord"}}
+                  next: {$ref: "#/components/schemas/Next"}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/AuditRecord"}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/inventory:
+    get:
+      operationId: listInventory
+      x-scopes: [audit]
+      summary: List snapshots and then VMs, each with its owner, origin and policy
+      parameters:
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/After"
+        - $ref: "#/components/parameters/Label"
+        - {name: kind, in: query, schema: {type: string, enum: [vm, snapshot]}}
+      responses:
+        "200":
+          description: A page of them
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [inventory, next]
+                properties:
+                  inventory: {type: array, items: {$ref: "#/components/schemas/InventoryItem"}}
+                  next: {$ref: "#/components/schemas/Next"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /metrics:
+    get:
+      operationId: getMetrics
+      x-scopes: [metrics]
+      summary: Get counters and histograms of the whole host, for Prometheus
+      responses:
+        "200":
+          description: The text format, version 0.0.4
+          content: {text/plain: {}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
 components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+
   parameters:
     Vm: {name: vm, in: path, required: true, description: An id or a name., schema: {type: string}}
     Process:
@@ -854,6 +1110,9 @@ components:
     Snapshot:
       description: The snapshot
       content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}
+    Token:
+      description: The token
+      content: {application/json: {schema: {$ref: "#/components/schemas/Token"}}}
 
   schemas:
     Error:
@@ -1001,7 +1260,9 @@ components:
     CreateVm:
       description: |
         With `snapshot`, the sizes, image, kernel and drives are the snapshot's, and `env` is added
-        to its environment. Labels, `network` and `vsock` are never inherited.
+        to its environment. Labels, `network` and `vsock` are never inherited, and `rules` only if
+        they were imposed. `kernel`, `initrd`, `cmdline`, `drives`, `vsock`, `limits` and a TAP
+        device are for the operator.
       type: object
       additionalProperties: false
       properties:
@@ -1019,6 +1280,7 @@ components:
         labels: {$ref: "#/components/schemas/Labels"}
         ttl_s: {type: integer, minimum: 1, maximum: 31622400, description: Destroy it after this long.}
         limits: {$ref: "#/components/schemas/Limits"}
+        rules: {$ref: "#/components/schemas/Rules"}
         cold: {type: boolean, default: false, description: Boot the kernel and use no boot snapshot.}
         boot_timeout_ms: {type: integer, minimum: 1, maximum: 3600000, default: 60000}
         network: {$ref: "#/components/schemas/Network"}
@@ -1072,8 +1334,16 @@ components:
       type: object
       required: [id, name, state, reason, detail, pid, snapshot, labels, created_at, expires_at,
                  limits, confinement, network, gateway, image, image_digest, vcpus, memory_mib,
-                 disk_mib, drives]
+                 disk_mib, drives, owner, kernel, rules, imposed]
       properties:
+        owner: {$ref: "#/components/schemas/Identity"}
+        kernel: {$ref: "#/components/schemas/Kernel"}
+        rules: {$ref: "#/components/schemas/Rules"}
+        imposed: &imposed
+          description: Which of them the operator has set, so that no token can loosen them.
+          type: object
+          required: [rules, network]
+          properties: {rules: {type: boolean}, network: {type: boolean}}
         gateway:
           description: Null until the guest sends a frame, and whenever it has no such process.
           type: [object, "null"]
@@ -1106,8 +1376,17 @@ components:
     Snapshot:
       type: object
       required: [id, name, parent, vm, bytes, pause_us, durable, lost, labels, created_at,
-                 expires_at, digest, image, image_digest, vcpus, memory_mib, disk_mib, drives]
+                 expires_at, digest, image, image_digest, vcpus, memory_mib, disk_mib, drives,
+                 owner, kernel, imposed]
       properties:
+        owner: {$ref: "#/components/schemas/Identity"}
+        kernel: {$ref: "#/components/schemas/Kernel"}
+        imposed:
+          description: The rules that a token's VMs get from it, and the most network that they may have.
+          type: object
+          properties:
+            rules: {$ref: "#/components/schemas/Rules"}
+            network: {$ref: "#/components/schemas/Policy"}
         id: {type: string}
         name: {type: [string, "null"]}
         parent:
@@ -1281,3 +1560,196 @@ components:
         gid: {type: integer}
         modified_at: {$ref: "#/components/schemas/Time"}
         target: {type: [string, "null"], description: Of a symbolic link.}
+
+    Identity: {type: string, description: "A token's id, or `operator`."}
+    Key: {type: string, minLength: 1, maxLength: 63}
+    Kernel:
+      description: What it was booted with. Of an imported snapshot, this is the archive's word.
+      type: [object, "null"]
+      required: [name, digest]
+      properties:
+        name: {type: string, description: "`built-in`, or the name of the operator's file."}
+        digest: {type: string, description: The file's SHA-256.}
+    Rule:
+      type: object
+      additionalProperties: false
+      required: [tool, action]
+      properties:
+        tool: {type: string, enum: [exec, process, terminal, input, file, read, write, port, user, "*"]}
+        match:
+          description: "`*` stands for any text, and `?` for one character."
+          type: string
+          minLength: 1
+          maxLength: 1024
+          default: "*"
+        action: {type: string, enum: [allow, ask, deny]}
+        timeout_s: {type: integer, minimum: 1, maximum: 86400, default: 300, description: Of an ask.}
+    Rules:
+      description: The first that matches wins, and with none the call is allowed. See docs/rules.md.
+      type: array
+      maxItems: 256
+      items: {$ref: "#/components/schemas/Rule"}
+    CreateToken:
+      type: object
+      additionalProperties: false
+      properties:
+        name: {$ref: "#/components/schemas/Name", description: Unique among live tokens.}
+        ttl_s: {type: integer, minimum: 1, maximum: 31622400, default: 86400}
+        vm: {type: string, minLength: 1, description: It is given this VM and can make no other.}
+        scopes: &token-scopes
+          type: array
+          items: {type: string, enum: [vms, exec, files, snapshots, images, approve, audit, metrics]}
+          default: [vms, exec, files, snapshots]
+        snapshots: &token-snapshots
+          description: Those of others that it may use.
+          type: array
+          items: {type: string}
+        approves: &token-approves
+          description: The tokens for whose calls and VMs it answers.
+          type: array
+          minItems: 1
+          items: {type: string}
+        quota: &token-quota
+          description: On all that it owns together. Only the last two have a limit by default.
+          type: object
+          additionalProperties: false
+          properties:
+            vms: &amount {type: integer, minimum: 0}
+            vcpus: *amount
+            memory_mib: *amount
+            disk_mib: *amount
+            snapshot_bytes: *amount
+            image_bytes: *amount
+            requests_per_s: {type: integer, minimum: 1, maximum: 1000000, default: 1000}
+            connections:
+              description: Requests, streams and tunnels under way.
+              type: integer
+              minimum: 1
+              maximum: 4096
+              default: 256
+        ceilings: &token-ceilings
+          type: object
+          additionalProperties: false
+          properties:
+            images:
+              description: Patterns of the operator's names. By default, built-in images and its own.
+              type: array
+              items: {type: string}
+            hosts: *allow
+            secrets: {type: array, items: {type: string}}
+        limits: {$ref: "#/components/schemas/Limits", description: For each VM that it creates.}
+        rules: {$ref: "#/components/schemas/Rules"}
+        end_vms:
+          description: When it ends, destroy the VMs that it made or was given.
+          type: boolean
+          default: false
+    Token:
+      type: object
+      required: [id, name, state, created_at, expires_at, vm, scopes, snapshots, quota, ceilings,
+                 limits, rules, end_vms, usage]
+      properties:
+        token: {type: string, description: "What its bearer sends; only when it is created."}
+        id: {type: string}
+        name: {type: [string, "null"]}
+        state: {type: string, enum: [active, expired, revoked]}
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {$ref: "#/components/schemas/Time"}
+        vm: {type: [string, "null"]}
+        scopes: *token-scopes
+        snapshots: *token-snapshots
+        approves: *token-approves
+        quota: *token-quota
+        ceilings: *token-ceilings
+        limits: {$ref: "#/components/schemas/Limits"}
+        rules: {$ref: "#/components/schemas/Rules"}
+        end_vms: {type: boolean}
+        usage:
+          description: What it holds now, and what it has used since it was made.
+          type: object
+          required: [vms, vcpus, memory_mib, disk_mib, snapshot_bytes, image_bytes, vcpu_seconds,
+                     memory_mib_seconds, requests, bytes_received, bytes_sent]
+          properties:
+            vms: *amount
+            vcpus: *amount
+            memory_mib: *amount
+            disk_mib: *amount
+            snapshot_bytes: *amount
+            image_bytes: *amount
+            vcpu_seconds: {type: number, description: "Of its running and paused VMs, busy or not."}
+            memory_mib_seconds: {type: number}
+            requests: *amount
+            bytes_received: {type: integer, description: In the bodies and tunnels of its requests.}
+            bytes_sent: *amount
+    Approval:
+      type: object
+      required: [id, state, vm, vm_name, asker, asker_name, created_at, expires_at, tool, subject,
+                 user, rule]
+      properties:
+        id: {type: string}
+        state: {type: string, enum: [pending, approved, denied]}
+        vm: {type: string}
+        vm_name: {type: [string, "null"]}
+        asker: {$ref: "#/components/schemas/Identity"}
+        asker_name: {type: [string, "null"]}
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {$ref: "#/components/schemas/Time"}
+        tool: {type: string}
+        subject: {type: string, description: "The command, path, port or process. A list has 16 KiB of it."}
+        user: {type: [string, "null"]}
+        rule: {$ref: "#/components/schemas/Rule"}
+        call:
+          description: The request itself, but for the content of an upload. Not in a list.
+          type: object
+          required: [method, path, query, body]
+          properties:
+            method: {type: string}
+            path: {type: string}
+            query: {type: object}
+            body: {type: [object, "null"]}
+    AuditType:
+      type: string
+      enum: [call, stream, rule, approval, connection, secret, vm, token, daemon]
+    AuditRecord:
+      description: docs/audit.md has the members of each type. Skip unknown types.
+      type: object
+      required: [seq, version, time, type, actor]
+      additionalProperties: true
+      properties:
+        seq: {type: integer}
+        version: {type: integer}
+        time: {$ref: "#/components/schemas/Time"}
+        type: {type: string}
+        actor: {type: [string, "null"], description: "An identity, `guest` or `daemon`; null for a stranger."}
+        actor_name: {type: string}
+        vm: {type: string}
+        vm_name: {type: string}
+        owner: {$ref: "#/components/schemas/Identity"}
+    InventoryItem:
+      type: object
+      required: [kind, id, name, owner, owner_name, labels, created_at, image, image_digest, kernel,
+                 vcpus, memory_mib, disk_mib, policy]
+      properties:
+        kind: {type: string, enum: [vm, snapshot]}
+        id: {type: string}
+        name: {type: [string, "null"]}
+        owner: {$ref: "#/components/schemas/Identity"}
+        owner_name: {type: [string, "null"]}
+        labels: {$ref: "#/components/schemas/Labels"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        image: *machine-image
+        image_digest: *machine-image-digest
+        kernel: {$ref: "#/components/schemas/Kernel"}
+        vcpus: *machine-vcpus
+        memory_mib: *machine-memory-mib
+        disk_mib: *machine-disk-mib
+        policy:
+          description: A VM's, or what is imposed with a snapshot.
+          type: object
+          properties:
+            network: {$ref: "#/components/schemas/Network"}
+            rules: {$ref: "#/components/schemas/Rules"}
+            imposed: *imposed
+        bytes: {type: integer, description: Of a snapshot.}
+        state: {type: string, description: "Of a VM, as are the rest."}
+        processor_ms: {type: [integer, "null"], description: That its present process has used.}
+        resident_bytes: {type: [integer, "null"]}

@@ -12,6 +12,7 @@ struct direction {
     int from, to;
     uint8_t *chunk;
     struct span unsent;
+    uint64_t carried;
     bool ended;
 };
 
@@ -34,6 +35,7 @@ static void advance(struct direction *direction)
             return;
         }
         direction->unsent = (struct span){direction->chunk, (size_t)count};
+        direction->carried += (uint64_t)count;
     }
     ssize_t count = send(direction->to, direction->unsent.data, direction->unsent.size,
                          MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -54,16 +56,16 @@ static struct pollfd interest(const struct direction *incoming, const struct dir
     return (struct pollfd){events || !outgoing->ended ? incoming->from : -1, events, 0};
 }
 
-void relay_sockets(int first, int second)
+struct traffic relay_sockets(int first, int second)
 {
     AUTO_FREE uint8_t *chunks = malloc(2 * CHUNK_BYTES);
     if (!chunks)
-        return;
+        return (struct traffic){0};
     struct direction ways[] = {{first, second, chunks}, {second, first, chunks + CHUNK_BYTES}};
     while (!ways[0].ended || !ways[1].ended) {
         struct pollfd fds[] = {interest(&ways[0], &ways[1]), interest(&ways[1], &ways[0])};
         if (poll(fds, 2, -1) < 0 && errno != EINTR)
-            return;
+            break;
         for (size_t i = 0; i < 2; i++) {
             /* A socket that has hung up takes no more, but may still hold bytes to read. */
             if (fds[i].revents & (POLLHUP | POLLERR))
@@ -71,4 +73,5 @@ void relay_sockets(int first, int second)
             advance(&ways[i]);
         }
     }
+    return (struct traffic){ways[0].carried, ways[1].carried};
 }

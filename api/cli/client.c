@@ -6,7 +6,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "api/unix_socket.h"
 #include "base/io.h"
 #include "base/text.h"
 
@@ -14,7 +13,7 @@
 #define HEAD_BYTES_MAX (16 * KIB)
 
 struct client {
-    char *socket_path;
+    const struct contact *contact;
     CURLM *connections;
     int interrupt_fd;
     int socket_fd; /* the socket's file, once a request has needed it */
@@ -33,13 +32,13 @@ struct progress {
 DEFINE_AUTO(CURL *, curl_easy_cleanup)
 DEFINE_AUTO(struct curl_slist *, curl_slist_free_all)
 
-struct error *client_new(const char *socket_path, struct client **client)
+struct error *client_new(const struct contact *contact, struct client **client)
 {
     AUTO(client_free) struct client *new = calloc(1, sizeof *new);
     if (!new)
         return error_no_memory();
-    *new = (struct client){strdup(socket_path), curl_multi_init(), -1, -1};
-    if (!new->socket_path || !new->connections)
+    *new = (struct client){contact, curl_multi_init(), -1, -1};
+    if (!new->connections)
         return error_no_memory();
     *client = TAKE(new);
     return NULL;
@@ -51,13 +50,12 @@ void client_free(struct client *client)
         return;
     curl_multi_cleanup(client->connections);
     fd_close(&client->socket_fd);
-    free(client->socket_path);
     free(client);
 }
 
-const char *client_socket_path(const struct client *client)
+const struct contact *client_contact(const struct client *client)
 {
-    return client->socket_path;
+    return client->contact;
 }
 
 void client_set_interrupt(struct client *client, int fd)
@@ -73,26 +71,15 @@ static void append_escaped(struct buffer *buffer, const char *text)
     curl_free(escaped);
 }
 
-/* Takes the failure to connect, or NULL. */
-static struct error *no_daemon(struct error *cause)
-{
-    AUTO(error_free) struct error *owned = cause;
-    if (!owned)
-        return NULL;
-    return error_new(ERROR_HOST, 0, "no_daemon",
-                     "%s\nStart a daemon with `cloche serve`, or name its socket with --socket or "
-                     "CLOCHE_SOCKET.",
-                     owned->message);
-}
-
 /* libcurl takes only paths that fit a socket address, so it is given one through /proc. */
 static struct error *find_socket(struct client *client)
 {
-    if (client->socket_fd >= 0)
+    const char *path = client->contact->socket_path;
+    if (client->socket_fd >= 0 || !path)
         return NULL;
-    client->socket_fd = open(client->socket_path, O_PATH | O_CLOEXEC);
+    client->socket_fd = open(path, O_PATH | O_CLOEXEC);
     if (client->socket_fd < 0)
-        return no_daemon(error_host(errno, "connect to \"%s\"", client->socket_path));
+        return contact_missing(client->contact, error_host(errno, "connect to \"%s\"", path));
     snprintf(client->short_path, sizeof client->short_path, "/proc/self/fd/%d", client->socket_fd);
     return NULL;
 }
@@ -124,6 +111,27 @@ static size_t on_upload(char *room, size_t one, size_t size, void *context)
     return progress->error ? CURL_READFUNC_ABORT : count;
 }
 
+static const char *origin_of(const struct client *client)
+{
+    return client->contact->url ? client->contact->url : "http://localhost";
+}
+
+static void aim(struct client *client, CURL *handle)
+{
+    const struct contact *contact = client->contact;
+    curl_easy_setopt(handle, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    if (contact->socket_path)
+        curl_easy_setopt(handle, CURLOPT_UNIX_SOCKET_PATH, client->short_path);
+    if (contact->authorities) {
+        curl_easy_setopt(handle, CURLOPT_CAINFO, contact->authorities);
+        curl_easy_setopt(handle, CURLOPT_CAPATH, NULL);
+    }
+    if (contact->token) {
+        curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+        curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, contact->token);
+    }
+}
+
 static void configure(struct progress *progress, const char *url, struct span body)
 {
     CURL *handle = progress->handle;
@@ -131,7 +139,7 @@ static void configure(struct progress *progress, const char *url, struct span bo
     curl_easy_setopt(handle, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(handle, CURLOPT_PROXY, "");
     curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(handle, CURLOPT_UNIX_SOCKET_PATH, progress->client->short_path);
+    aim(progress->client, handle);
     curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, progress->transfer->method);
     curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, TRANSFER_BUFFER_BYTES);
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_download);
@@ -164,7 +172,14 @@ static struct error *drive(struct client *client)
     }
     const CURLMsg *outcome = curl_multi_info_read(client->connections, &(int){0});
     if (outcome && outcome->data.result == CURLE_COULDNT_CONNECT)
-        return no_daemon(error_host(0, "cannot connect to \"%s\"", client->socket_path));
+        return contact_missing(client->contact,
+                               error_host(0, "cannot connect to \"%s\"",
+                                          client->contact->socket_path ?: client->contact->url));
+    if (outcome && outcome->data.result == CURLE_PEER_FAILED_VERIFICATION)
+        return error_host(0,
+                          "the certificate of %s is not trusted, or is for another host; name its "
+                          "authority with --cacert or CLOCHE_CACERT",
+                          client->contact->url);
     if (outcome && outcome->data.result == CURLE_PARTIAL_FILE)
         return error_host(0, "the daemon broke off its answer");
     if (outcome && outcome->data.result)
@@ -220,11 +235,25 @@ static struct error *perform(struct client *client, const struct transfer *trans
     return error;
 }
 
+static void append_query(struct buffer *url, json_t *query)
+{
+    const char *name, *separator = "?";
+    json_t *value;
+    json_object_foreach(query, name, value) {
+        AUTO_FREE char *literal = json_is_string(value) ? NULL : json_dumps(value, JSON_ENCODE_ANY);
+        buffer_append_text(url, separator);
+        buffer_append_text(url, name);
+        buffer_append_text(url, "=");
+        append_escaped(url, json_string_value(value) ?: literal ?: "");
+        separator = "&";
+    }
+}
+
 struct error *client_transfer(struct client *client, const struct transfer *transfer,
                               const char *path, ...)
 {
     AUTO_BUFFER struct buffer url = {0};
-    buffer_append_text(&url, "http://localhost");
+    buffer_append_text(&url, origin_of(client));
     va_list arguments;
     va_start(arguments, path);
     for (const char *mark; (mark = strstr(path, "%s")); path = mark + 2) {
@@ -232,7 +261,9 @@ struct error *client_transfer(struct client *client, const struct transfer *tran
         append_escaped(&url, va_arg(arguments, const char *));
     }
     va_end(arguments);
-    buffer_append(&url, path, strlen(path) + 1);
+    buffer_append_text(&url, path);
+    append_query(&url, transfer->query);
+    buffer_append(&url, "", 1);
     return perform(client, transfer, &url);
 }
 
@@ -245,9 +276,10 @@ static struct error *get_page(struct client *client, const char *name, const jso
                               const char *after, json_t **page)
 {
     AUTO_BUFFER struct buffer url = {0};
-    buffer_append_text(&url, "http://localhost/v1/");
+    buffer_append_text(&url, origin_of(client));
+    buffer_append_text(&url, "/v1/");
     buffer_append_text(&url, name);
-    buffer_append_text(&url, "?after=");
+    buffer_append_text(&url, strchr(name, '?') ? "&after=" : "?after=");
     append_escaped(&url, after);
     size_t index;
     json_t *label;
@@ -268,7 +300,7 @@ struct error *client_list(struct client *client, const char *name, const json_t 
         TRY(get_page(client, name, labels, after, &next_page));
         json_decref(page);
         page = next_page;
-        if (json_array_extend(all, json_object_get(page, name)) < 0)
+        if (json_array_extend(all, json_object_getn(page, name, strcspn(name, "?"))) < 0)
             return error_host(0, "the daemon's answer has no \"%s\"", name);
     }
     *items = TAKE(all);
@@ -287,16 +319,19 @@ static struct error *read_head(int fd, char head[static HEAD_BYTES_MAX])
     return error_host(0, "the answer's head is too long");
 }
 
-struct error *client_connect_port(const char *socket_path, const char *vm, unsigned port, int *fd)
+struct error *client_connect_port(const struct contact *contact, const char *vm, unsigned port,
+                                  int *fd)
 {
     AUTO_CLOSE int connection = -1;
     AUTO_BUFFER struct buffer name = {0};
     append_escaped(&name, vm);
-    TRY(no_daemon(unix_connect(socket_path, 0, &connection)));
+    TRY(contact_connect(contact, &connection));
     dprintf(connection,
             "POST /v1/vms/%.*s/ports/%u HTTP/1.1\r\n"
-            "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n",
-            (int)name.size, (const char *)name.data, port);
+            "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n%s%s%s\r\n",
+            (int)name.size, (const char *)name.data, port,
+            contact->token ? "Authorization: Bearer " : "", contact->token ? contact->token : "",
+            contact->token ? "\r\n" : "");
 
     char head[HEAD_BYTES_MAX];
     TRY(error_wrap(read_head(connection, head), "talk to the daemon"));

@@ -3,15 +3,16 @@
 
 #include <sys/types.h>
 
-#include "api/json.h"
+#include "api/cli/contact.h"
 
 struct client;
 
-MUST_CHECK struct error *client_new(const char *socket_path, struct client **client);
+/* `contact` must outlive it. */
+MUST_CHECK struct error *client_new(const struct contact *contact, struct client **client);
 void client_free(struct client *client);
 DEFINE_AUTO(struct client *, client_free)
 
-const char *client_socket_path(const struct client *client);
+const struct contact *client_contact(const struct client *client);
 
 /* While `fd` is readable, requests fail with the code "interrupted". -1 turns that off. */
 void client_set_interrupt(struct client *client, int fd);
@@ -29,6 +30,7 @@ struct transfer {
     void *context;
 
     json_t **answer; /* or NULL */
+    json_t *query;   /* texts, integers and trues, for a path that has no query; or NULL */
 };
 
 /*
@@ -46,11 +48,13 @@ MUST_CHECK struct error *client_transfer(struct client *client, const struct tra
 /* A `download` that writes to the descriptor at which `context` points. */
 MUST_CHECK struct error *client_write_to_fd(void *context, struct span piece);
 
-/* All pages of the list `name` at "/v1/`name`", with the given label filters (an array, or NULL).
+/*
+ * All pages of the list at "/v1/`name`", with the given label filters (an array, or NULL). The name
+ * may end in a query.
  */
 MUST_CHECK struct error *client_list(struct client *client, const char *name, const json_t *labels,
                                      json_t **items);
 
 /* A new connection to a guest's TCP port. */
-MUST_CHECK struct error *client_connect_port(const char *socket_path, const char *vm, unsigned port,
-                                             int *fd);
+MUST_CHECK struct error *client_connect_port(const struct contact *contact, const char *vm,
+                                             unsigned port, int *fd);

@@ -26,6 +26,7 @@ struct error *create_request(const struct invocation *invocation, json_t *reques
     AUTO_JSON json_t *network = json_object();
     TRY(flags_to_fields(invocation, create_flags, request));
     TRY(flags_to_fields(invocation, policy_flags, network));
+    TRY(rules_from_flags(invocation, request));
     return json_object_size(network) ? json_put(request, "network", TAKE(network)) : NULL;
 }
 
@@ -49,7 +50,7 @@ const struct verb verb_create = {
     .summary = "Start a VM and print its id",
     .examples = "cloche create --name task --image debian -m 1g\n"
                 "cloche create --snapshot clean --ttl 600 -l team=evals",
-    .flags = {create_flags, policy_flags, json_flags, client_flags},
+    .flags = {create_flags, policy_flags, rule_flags, json_flags, client_flags},
     .max_operands = 1,
     .run = create,
 };

@@ -1,6 +1,4 @@
 #include <errno.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -14,21 +12,18 @@
 #define FORWARDS_MAX 64
 
 struct connection {
-    const char *socket_path;
+    const struct contact *contact;
     const char *vm;
     unsigned guest_port;
     int fd;
 };
 
-DEFINE_AUTO(struct addrinfo *, freeaddrinfo)
-
 static void *carry(void *argument)
 {
     AUTO_FREE struct connection *connection = argument;
     AUTO_CLOSE int local = connection->fd, guest = -1;
-    setsockopt(local, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    log_error(client_connect_port(connection->socket_path, connection->vm, connection->guest_port,
-                                  &guest));
+    log_error(
+        client_connect_port(connection->contact, connection->vm, connection->guest_port, &guest));
     if (guest >= 0)
         relay_sockets(local, guest);
     return NULL;
@@ -52,19 +47,11 @@ static struct error *accept_one(int listener, struct connection pattern)
 
 static struct error *listen_on(const char *host, const char *port, unsigned guest_port, int *fd)
 {
-    AUTO(freeaddrinfo) struct addrinfo *found = NULL;
-    int result = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (result)
-        return error_input("usage", "the address \"%s\": %s", host, gai_strerror(result));
-    char bound_port[NI_MAXSERV];
-    *fd = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (*fd < 0 || setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
-        bind(*fd, found->ai_addr, found->ai_addrlen) < 0 || listen(*fd, SOMAXCONN) < 0 ||
-        getsockname(*fd, found->ai_addr, &found->ai_addrlen) < 0 ||
-        getnameinfo(found->ai_addr, found->ai_addrlen, NULL, 0, bound_port, sizeof bound_port,
-                    NI_NUMERICSERV))
-        return error_host(errno, "listen on %s port %s", host, port);
-    printf("Forwarding %s:%s to port %u\n", host, bound_port, guest_port);
+    struct tcp_place place;
+    snprintf(place.host, sizeof place.host, "%s", host);
+    snprintf(place.port, sizeof place.port, "%s", port);
+    TRY(tcp_listen(&place, fd));
+    printf("Forwarding %s:%s to port %u\n", host, place.port, guest_port);
     return NULL;
 }
 
@@ -96,7 +83,7 @@ static struct error *open_forward(const char *text, int *fd, unsigned *guest_por
 /* Runs until a signal ends the program. */
 static struct error *forward(struct invocation *invocation)
 {
-    struct connection pattern = {client_socket_path(invocation->client), invocation->operands[0]};
+    struct connection pattern = {client_contact(invocation->client), invocation->operands[0]};
     TRY(client_call(invocation->client, "GET", NULL, NULL, "/v1/vms/%s", pattern.vm));
     struct pollfd listeners[FORWARDS_MAX];
     unsigned guest_ports[FORWARDS_MAX];

@@ -131,7 +131,7 @@ struct error *keyboard_start(const struct keyboard_settings *settings, struct ke
     };
     if (!new->process || new->stop_fd < 0)
         return error_host(errno, "prepare for input");
-    TRY(client_new(settings->socket_path, &new->client));
+    TRY(client_new(settings->contact, &new->client));
     client_set_interrupt(new->client, new->stop_fd);
     if (settings->has_terminal)
         take_terminal(new);

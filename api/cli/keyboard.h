@@ -1,12 +1,12 @@
 /* A thread that gives a command in a VM this program's standard input and its terminal's size. */
 #pragma once
 
-#include "api/json.h"
+#include "api/cli/contact.h"
 
 struct keyboard;
 
 struct keyboard_settings {
-    const char *socket_path;
+    const struct contact *contact;
     const char *vm;
     const char *process;
     bool passes_input;

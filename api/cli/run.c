@@ -14,17 +14,18 @@ static const struct flag run_flags[] = {
     {0},
 };
 
-/* A socket that the user has named must work. The default one is used if a daemon is there. */
+/* A daemon that the user has named must work. The default socket is used if a daemon is there. */
 static bool uses_running_daemon(const struct invocation *invocation)
 {
-    if (json_text_at(invocation->flags, "socket"))
+    if (json_text_at(invocation->flags, "socket") || json_text_at(invocation->flags, "url") ||
+        invocation->contact.token)
         return true;
     if (json_text_at(invocation->flags, "accel"))
         return false;
-    if (variable_unless_empty("CLOCHE_SOCKET"))
+    if (variable_unless_empty("CLOCHE_SOCKET") || invocation->contact.url)
         return true;
     AUTO_CLOSE int fd = -1;
-    error_free(unix_connect(client_socket_path(invocation->client), 0, &fd));
+    error_free(unix_connect(invocation->contact.socket_path, 0, &fd));
     return fd >= 0;
 }
 
@@ -34,7 +35,10 @@ static struct error *start_own_daemon(struct invocation *invocation, int signal_
     const char *accelerator = json_text_at(invocation->flags, "accel");
     TRY(private_daemon_start(accelerator ? accelerator : "auto", daemon));
     client_free(TAKE(invocation->client));
-    TRY(client_new(private_daemon_socket(*daemon), &invocation->client));
+    contact_release(&invocation->contact);
+    invocation->contact = (struct contact){strdup(private_daemon_socket(*daemon))};
+    TRY(invocation->contact.socket_path ? client_new(&invocation->contact, &invocation->client)
+                                        : error_no_memory());
 
     /* Only here may a signal cut a create short: a shared daemon would be left with the VM. */
     client_set_interrupt(invocation->client, signal_fd);
@@ -83,8 +87,8 @@ const struct verb verb_run = {
                 "cloche run --image debian -m 1g -- python3 -c 'print(6 * 7)'\n"
                 "cloche run --image debian --workdir . --output ../result -- ./fix.sh\n"
                 "cloche run -it -- sh",
-    .flags = {command_flags, create_flags, policy_flags, workdir_flags, download_flags, run_flags,
-              json_flags, client_flags},
+    .flags = {command_flags, create_flags, policy_flags, rule_flags, workdir_flags, download_flags,
+              run_flags, json_flags, client_flags},
     .min_operands = 1,
     .max_operands = SIZE_MAX,
     .takes_command = true,

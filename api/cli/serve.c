@@ -5,25 +5,31 @@
 #include <sys/file.h>
 
 #include "api/assets.h"
+#include "api/cli/doors.h"
 #include "api/cli/gateway_flags.h"
 #include "api/cli/locations.h"
 #include "api/cli/verbs.h"
 #include "api/daemon/bounds.h"
 #include "api/daemon/daemon.h"
 #include "api/emulated/emulated.h"
-#include "api/unix_socket.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/tree.h"
 
 static const struct flag serve_flags[] = {
     {"socket", 0, FLAG_TEXT, "PATH", "where to listen (default: $CLOCHE_SOCKET, or the user's)"},
+    {"token-socket", 0, FLAG_TEXT, "PATH", "a second socket, for every user who has a token"},
+    {"listen", 0, FLAG_TEXT, "HOST:PORT", "also serve HTTPS there, to those who have a token"},
+    {"tls-cert", 0, FLAG_PATH, "FILE", "for --listen: the certificate and its chain, as PEM"},
+    {"tls-key", 0, FLAG_PATH, "FILE", "and its private key"},
     {"state-dir", 0, FLAG_TEXT, "DIR", "for images and snapshots (default: ~/.local/state/cloche)"},
     {"accel", 0, FLAG_TEXT, "MODE", "auto (default), kvm or emulated"},
     {"cpu", 0, FLAG_TEXT, "MODEL", "what guests see: host (default), or a baseline like x86-64-v3"},
     {"max-vms", 0, FLAG_NUMBER, "N", "refuse VMs beyond this many (default: 2048)"},
     {"max-memory-mib", 0, FLAG_MIB, "SIZE", "refuse VMs beyond this much guest memory in all"},
     {"spares", 0, FLAG_NUMBER, "N", "keep up to this many VM processes ready (default: 32)"},
+    {"audit-mib", 0, FLAG_MIB, "SIZE",
+     "keep this much of the audit log (default: 1g), or 0 for none"},
     {"client-timeout", 0, FLAG_NUMBER, "SECONDS", "hang up on a silent client (default: 300)"},
     {"on-exit", 0, FLAG_TEXT, "ACTION",
      "for the VMs at the end: suspend (default), keep or destroy"},
@@ -105,12 +111,12 @@ static struct error *lock_state(const char *path, bool temporary, int *fd)
 }
 
 /* The inner daemon has a socket, a state directory and an accelerator of its own. */
-static struct error *serve_emulated(const char *state_dir, int listener, const json_t *flags,
-                                    const struct fleet_settings *settings)
+static struct error *serve_emulated(const char *state_dir, const struct listeners *listeners,
+                                    const json_t *flags, const struct fleet_settings *settings)
 {
     static const char *const passed_on[] = {
-        "cpu",      "max-vms", "max-memory-mib",     "spares", "client-timeout",
-        "resolver", "ca-file", "require-confinement"};
+        "cpu",     "max-vms",  "max-memory-mib", "spares",    "client-timeout",     "resolver",
+        "ca-file", "tls-cert", "tls-key",        "audit-mib", "require-confinement"};
     const char *arguments[ARRAY_SIZE(passed_on) + 4] = {"--quiet", "--on-exit",
                                                         on_exit_names[settings->on_exit]};
     AUTO_BUFFER struct buffer texts = {0};
@@ -132,8 +138,28 @@ static struct error *serve_emulated(const char *state_dir, int listener, const j
     for (size_t count = 3, offset = 0; offset < texts.size;
          offset += strlen(arguments[count++]) + 1)
         arguments[count] = (const char *)texts.data + offset;
-    return emulated_serve(
-        &(struct emulated_serve_options){settings->assets, state_dir, listener, arguments});
+    return emulated_serve(&(struct emulated_serve_options){
+        settings->assets, state_dir, listeners->fds[LISTENER_OPERATOR],
+        listeners->fds[LISTENER_TOKEN], listeners->fds[LISTENER_TLS], arguments});
+}
+
+static struct error *read_numbers(const json_t *flags, struct fleet_settings *settings)
+{
+    int64_t timeout_s = json_integer_at(flags, "client-timeout", DEFAULT_CLIENT_TIMEOUT_S);
+    if (timeout_s < 1 || timeout_s > LIMIT_CLIENT_TIMEOUT_S)
+        return error_input("usage", "--client-timeout is from 1 to %d", LIMIT_CLIENT_TIMEOUT_S);
+    int64_t spares = json_integer_at(flags, "spares", DEFAULT_SPARES);
+    if (spares > LIMIT_SPARES)
+        return error_input("usage", "--spares is from 0 to %d", LIMIT_SPARES);
+    int64_t audit_mib = json_integer_at(flags, "audit-mib", DEFAULT_AUDIT_MIB);
+    if (audit_mib > LIMIT_AUDIT_MIB)
+        return error_input("usage", "--audit-mib is from 0 to %d", LIMIT_AUDIT_MIB);
+    settings->max_vms = (uint64_t)json_integer_at(flags, "max-vms", DEFAULT_MAX_VMS);
+    settings->max_memory_mib = (uint64_t)json_integer_at(flags, "max-memory-mib", 0);
+    settings->client_timeout_s = (unsigned)timeout_s;
+    settings->spares = (unsigned)spares;
+    settings->audit_bytes = (uint64_t)audit_mib * MIB;
+    return NULL;
 }
 
 static struct error *serve(struct invocation *invocation)
@@ -142,45 +168,32 @@ static struct error *serve(struct invocation *invocation)
     AUTO_FREE char *socket_path = location_of_socket(json_text_at(flags, "socket"));
     AUTO_FREE char *state_dir = location_of_state(json_text_at(flags, "state-dir"));
     AUTO_FREE char *assets = NULL;
-    AUTO_CLOSE int lock = -1, listener = -1;
+    AUTO_CLOSE int lock = -1;
+    __attribute__((cleanup(doors_close))) struct doors doors = DOORS_CLOSED;
+    __attribute__((cleanup(gateway_flags_release))) struct gateway_flags gateways = {0};
     bool emulated, temporary = json_true_at(flags, "temporary");
     if (!socket_path || !state_dir)
         return error_no_memory();
-    int64_t timeout_s = json_integer_at(flags, "client-timeout", DEFAULT_CLIENT_TIMEOUT_S);
-    if (timeout_s < 1 || timeout_s > LIMIT_CLIENT_TIMEOUT_S)
-        return error_input("usage", "--client-timeout is from 1 to %d", LIMIT_CLIENT_TIMEOUT_S);
-    int64_t spares = json_integer_at(flags, "spares", DEFAULT_SPARES);
-    if (spares > LIMIT_SPARES)
-        return error_input("usage", "--spares is from 0 to %d", LIMIT_SPARES);
-    __attribute__((cleanup(gateway_flags_release))) struct gateway_flags gateways = {0};
     TRY(gateway_flags_read(flags, &gateways));
     TRY(assets_find(&assets));
-    TRY(choose_accelerator(json_text_at(flags, "accel"), &emulated));
-    enum on_exit action = ON_EXIT_SUSPEND;
-    TRY(choose_on_exit(json_text_at(flags, "on-exit"), temporary, emulated, &action));
-    TRY(lock_state(state_dir, temporary, &lock));
-    make_parents(socket_path, 0700);
-    TRY(unix_listen(socket_path, &listener));
-    if (!json_true_at(flags, "quiet"))
-        log_line("listening on %s", socket_path);
-
-    const char *cpu_model = json_text_at(flags, "cpu");
     struct fleet_settings settings = {
         .assets = assets,
-        .cpu_model = cpu_model ? cpu_model : "host",
+        .cpu_model = json_text_at(flags, "cpu") ?: "host",
         .resolver = gateways.resolver,
         .server_roots = gateways.server_roots,
         .loopback = gateways.loopback,
         .require_confinement = json_true_at(flags, "require-confinement"),
-        .max_vms = (uint64_t)json_integer_at(flags, "max-vms", DEFAULT_MAX_VMS),
-        .max_memory_mib = (uint64_t)json_integer_at(flags, "max-memory-mib", 0),
-        .client_timeout_s = (unsigned)timeout_s,
-        .spares = (unsigned)spares,
-        .on_exit = action,
     };
-    struct error *error = emulated ? serve_emulated(state_dir, listener, flags, &settings)
-                                   : daemon_run(state_dir, listener, settings);
-    unlink(socket_path);
+    TRY(read_numbers(flags, &settings));
+    TRY(doors_prepare(flags, &doors));
+    TRY(choose_accelerator(json_text_at(flags, "accel"), &emulated));
+    TRY(choose_on_exit(json_text_at(flags, "on-exit"), temporary, emulated, &settings.on_exit));
+    TRY(lock_state(state_dir, temporary, &lock));
+    TRY(doors_open(flags, socket_path, &doors));
+
+    struct error *error = emulated ? serve_emulated(state_dir, &doors.listeners, flags, &settings)
+                                   : daemon_run(state_dir, &doors.listeners, settings);
+    doors_close(&doors);
     if (temporary)
         remove_tree(state_dir);
     return error;
@@ -191,7 +204,8 @@ const struct verb verb_serve = {
     .summary = "Run the daemon in the foreground",
     .details = "SIGTERM or Ctrl-C ends it. It suspends its VMs, and the next daemon resumes them.",
     .examples = "cloche serve\n"
-                "cloche serve --socket /run/cloche.sock --state-dir /var/lib/cloche --accel kvm",
+                "cloche serve --socket /run/cloche.sock --state-dir /var/lib/cloche --accel kvm\n"
+                "cloche serve --listen 0.0.0.0:8443 --tls-cert host.pem --tls-key host.key",
     .flags = {serve_flags},
     .run = serve,
 };

@@ -1,11 +1,11 @@
 #include "api/cli/table.h"
+#include "api/cli/printable.h"
 
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 
 enum {
-
     COLUMNS_MAX = 16,
     GAP = 3,
 };
@@ -56,13 +56,29 @@ static void format_texts(char cell[static CELL_BYTES], const json_t *texts)
     }
 }
 
-static void make_printable(char *text)
+/* A cell that is cut short says so, lest what is missing be overlooked. */
+static void make_printable(char cell[static CELL_BYTES])
 {
-    for (unsigned char *byte = (unsigned char *)text; *byte; byte++) {
-        if (byte[0] == 0xc2 && byte[1] >= 0x80 && byte[1] < 0xa0) /* U+0080 to U+009F */
-            byte[0] = byte[1] = '?';
-        if (*byte < ' ' || *byte == 0x7f)
-            *byte = '?';
+    static const char mark[] = " [cut short]";
+    AUTO_FREE char *safe = printable(cell);
+    const char *text = safe ? safe : "?";
+    if (strlen(text) < CELL_BYTES - 1) {
+        stpcpy(cell, text);
+        return;
+    }
+    size_t kept = utf8_whole_size((struct span){(const uint8_t *)text, CELL_BYTES - sizeof mark});
+    stpcpy(mempcpy(cell, text, kept), mark);
+}
+
+static json_t *find_member(const json_t *item, const char *paths)
+{
+    for (const json_t *value = item;; paths++) {
+        size_t length = strcspn(paths, ".|");
+        json_t *inner = json_object_getn(value, paths, length);
+        paths += length;
+        if (!*paths || (*paths == '|' && inner && !json_is_null(inner)))
+            return inner;
+        value = *paths == '|' ? item : inner;
     }
 }
 
@@ -70,10 +86,16 @@ static void make_printable(char *text)
 static void format_cell(char cell[static CELL_BYTES], const struct column *column,
                         const json_t *item)
 {
-    json_t *value = json_object_get(item, column->member);
+    json_t *value = find_member(item, column->member);
     cell[0] = '\0';
     if (!item)
         snprintf(cell, CELL_BYTES, "%s", column->title);
+    else if (column->format == COLUMN_COUNT)
+        snprintf(cell, CELL_BYTES, "%zu", json_array_size(value));
+    else if (json_is_string(value) && column->format == COLUMN_DIGEST)
+        snprintf(cell, CELL_BYTES, "%.12s", json_string_value(value));
+    else if (json_is_real(value))
+        snprintf(cell, CELL_BYTES, "%.0f", json_real_value(value));
     else if (json_is_object(value))
         format_labels(cell, value);
     else if (json_is_array(value))
@@ -112,7 +134,9 @@ void print_table(const struct column *columns, const json_t *items)
 
 void print_json(const json_t *value)
 {
-    json_dumpf(value, stdout, JSON_INDENT(2));
+    json_dumpf(value, stdout,
+               JSON_INDENT(2) | (isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0) |
+                   JSON_REAL_PRECISION(15));
     putchar('\n');
 }
 

@@ -7,13 +7,15 @@ enum column_format {
     COLUMN_PLAIN, /* a string, a number, an array of strings, or labels as KEY=VALUE */
     COLUMN_BYTES,
     COLUMN_MIB,
-    COLUMN_AGE, /* of a time */
+    COLUMN_AGE,   /* of a time */
+    COLUMN_COUNT, /* of an array */
+    COLUMN_DIGEST,
 };
 
 /* A table ends with an entry that has no title. */
 struct column {
     const char *title;
-    const char *member;
+    const char *member; /* "a.b" lies in an inner object, and "a|b" is the first that is not null */
     enum column_format format;
 };
 
@@ -22,7 +24,7 @@ struct column {
 /* As "1.5 MiB". */
 void format_bytes(char cell[static CELL_BYTES], double size);
 
-/* Control characters are shown as '?'. */
+/* Cells are shown as by printable(). */
 void print_table(const struct column *columns, const json_t *items);
 void print_json(const json_t *value);
 

@@ -13,8 +13,9 @@ static struct error *update(struct invocation *invocation)
 {
     AUTO_JSON json_t *request = json_object(), *vm = NULL;
     TRY(flags_to_fields(invocation, update_flags, request));
+    TRY(rules_from_flags(invocation, request));
     if (json_object_size(request) == 0)
-        return error_input("usage", "give --limit, --label or --ttl");
+        return error_input("usage", "give --limit, --label, --ttl or --rule");
     TRY(client_call(invocation->client, "PATCH", request, &vm, "/v1/vms/%s",
                     invocation->operands[0]));
     if (json_true_at(invocation->flags, "json"))
@@ -25,12 +26,13 @@ static struct error *update(struct invocation *invocation)
 const struct verb verb_update = {
     .name = "update",
     .operands = "VM",
-    .summary = "Change a VM's limits, labels or lifetime",
+    .summary = "Change a VM's limits, labels, lifetime or rules",
     .details =
         "The limits are cpu_percent, host_memory_mib, disk_bytes_per_s, disk_operations_per_s,\n"
-        "network_bytes_per_s and network_frames_per_s. They take effect at once.",
+        "network_bytes_per_s and network_frames_per_s. They take effect at once. Rules replace\n"
+        "all that the VM had, and `--rule none` removes them.",
     .examples = "cloche update task --limit cpu_percent=50 --limit disk_bytes_per_s=default",
-    .flags = {update_flags, json_flags, client_flags},
+    .flags = {update_flags, rule_flags, json_flags, client_flags},
     .min_operands = 1,
     .max_operands = 1,
     .run = update,

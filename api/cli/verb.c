@@ -4,12 +4,11 @@
 #include <getopt.h>
 #include <stdio.h>
 
-#include "api/cli/locations.h"
 #include "base/log.h"
 #include "base/text.h"
 
 enum {
-    FLAGS_MAX = 48,
+    FLAGS_MAX = 64,
     FIRST_LONG_ONLY = 256, /* getopt's value for flags[0]; the others follow */
     HELP_COLUMN = 28,
 };
@@ -17,6 +16,9 @@ enum {
 const struct flag client_flags[] = {
     {"socket", 0, FLAG_TEXT, "PATH",
      "the daemon's socket (default: $CLOCHE_SOCKET, or the user's)"},
+    {"url", 0, FLAG_TEXT, "URL", "or its HTTPS listener (default: $CLOCHE_URL)"},
+    {"cacert", 0, FLAG_PATH, "FILE", "the authority to trust there (default: $CLOCHE_CACERT)"},
+    {"token-file", 0, FLAG_PATH, "FILE", "act as this token (default: the text of $CLOCHE_TOKEN)"},
     {0},
 };
 
@@ -191,8 +193,8 @@ static struct error *run_parsed(const struct verb *verb, struct invocation *invo
     for (size_t i = 0; i < VERB_FLAG_TABLES_MAX; i++) {
         if (verb->flags[i] != client_flags)
             continue;
-        AUTO_FREE char *path = location_of_socket(json_text_at(invocation->flags, "socket"));
-        TRY(path ? client_new(path, &invocation->client) : error_no_memory());
+        TRY(contact_from_flags(invocation->flags, &invocation->contact));
+        TRY(client_new(&invocation->contact, &invocation->client));
     }
     TRY(verb->run(invocation));
     return fflush(stdout) != 0 ? error_host(errno, "write the output") : NULL;
@@ -210,6 +212,7 @@ static int run_leaf(const struct verb *verb, const char *title, int argc, char *
     else if (!error)
         error = run_parsed(verb, &invocation);
     client_free(invocation.client);
+    contact_release(&invocation.contact);
     if (!error)
         return invocation.exit_code;
 
@@ -232,6 +235,9 @@ int verb_main(const struct verb *verb, const char *title, int argc, char **argv)
         return run_leaf(verb, title, argc, argv);
 
     const char *word = argc > 1 ? argv[1] : "--help";
+    bool asks_help = argc > 1 && (text_equal(word, "--help") || text_equal(word, "-h"));
+    if (verb->defaults_to_first && *word == '-' && !asks_help)
+        return run_leaf(verb->verbs[0], title, argc, argv);
     if (text_equal(word, "help") && argc > 2)
         return verb_main(verb, title, 3, (char *[]){argv[0], argv[2], "--help", NULL});
     if (text_equal(word, "--help") || text_equal(word, "-h") || text_equal(word, "help")) {

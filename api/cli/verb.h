@@ -25,18 +25,19 @@ struct flag {
     const char *field; /* of a request, for flags_to_fields */
 };
 
-/* --socket, which makes a verb a client of the daemon, and --json. */
+/* --socket and its kin, which make a verb a client of the daemon, and --json. */
 extern const struct flag client_flags[], json_flags[];
 
 struct invocation {
     json_t *flags; /* the given ones, by name */
     char **operands;
     size_t operand_count;
+    struct contact contact;
     struct client *client; /* for a verb with client_flags */
     int exit_code;         /* 0 unless the verb sets it; after an error, 1 unless the verb set it */
 };
 
-#define VERB_FLAG_TABLES_MAX 8
+#define VERB_FLAG_TABLES_MAX 10
 
 struct verb {
     const char *name;
@@ -47,8 +48,9 @@ struct verb {
     const char *examples; /* lines */
     const struct flag *flags[VERB_FLAG_TABLES_MAX];
     size_t min_operands, max_operands;
-    bool takes_command; /* flags end at the first operand */
-    int failure_code;   /* the exit code for a mistake in the command line or an error, if not 1 */
+    bool takes_command;     /* flags end at the first operand */
+    bool defaults_to_first; /* of its `verbs`, when none is named */
+    int failure_code; /* the exit code for a mistake in the command line or an error, if not 1 */
 
     /* One of these. */
     struct error *(*run)(struct invocation *invocation);

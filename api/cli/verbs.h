@@ -11,12 +11,17 @@ extern const struct verb verb_serve, verb_run, verb_create, verb_ps, verb_inspec
 extern const struct verb verb_snapshot_tree, verb_snapshot_export, verb_snapshot_import;
 
 extern const struct verb verb_cp, verb_image, verb_network, verb_secret;
+extern const struct verb verb_token, verb_approvals, verb_audit, verb_inventory, verb_top;
 
 /* The fields of POST /v1/vms, and those of its "network". */
 extern const struct flag create_flags[], policy_flags[];
 
 /* Fills in such a request from both. */
 MUST_CHECK struct error *create_request(const struct invocation *invocation, json_t *request);
+
+/* --rule, and the "rules" that it adds to a request. */
+extern const struct flag rule_flags[];
+MUST_CHECK struct error *rules_from_flags(const struct invocation *invocation, json_t *request);
 
 /* --label as a filter, and --quiet. */
 extern const struct flag list_flags[];

@@ -24,6 +24,26 @@
 #define LIMIT_SECRET_LIST_BYTES (16 * KIB) /* of its hosts, its methods or its paths */
 #define LIMIT_CA_FILE_BYTES (1 * MIB)
 
+#define LIMIT_TOKENS 65536 /* live ones */
+#define LIMIT_TOKEN_LIST_BYTES (64 * KIB)
+#define LIMIT_TOKEN_IMPORTS 4
+#define LIMIT_REQUESTS_PER_S 1000000
+#define DEFAULT_REQUESTS_PER_S 1000
+#define DEFAULT_TOKEN_CONNECTIONS 256
+#define DEFAULT_TOKEN_TTL_S 86400
+
+/* For a TLS handshake, and for each silence of a client that has shown no live token. */
+#define LIMIT_STRANGER_S 10
+
+/* Requests without a live token, from one peer and from all together. */
+#define LIMIT_FAILURES_PER_S 1
+#define LIMIT_FAILURES_BURST 20
+#define LIMIT_ALL_FAILURES_PER_S 100
+
+#define DEFAULT_AUDIT_MIB 1024
+#define LIMIT_AUDIT_MIB (1024 * 1024)
+#define LIMIT_NETWORK_RECORDS_PER_S 10 /* for each VM and outcome, after a burst of 1024 */
+
 #define LIMIT_BODY_BYTES (1 * MIB)
 #define LIMIT_COMMAND_BODY_BYTES (192 * MIB)
 

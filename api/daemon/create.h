@@ -4,12 +4,15 @@
 #include "api/daemon/fleet.h"
 
 /* Serves the body of POST /v1/vms. Returns a reference once the VM takes calls. */
-MUST_CHECK struct error *create_vm(struct fleet *fleet, const json_t *request, struct vm **vm);
+MUST_CHECK struct error *create_vm(struct fleet *fleet, struct token *token, const json_t *request,
+                                   struct vm **vm);
 
-/* The steps, for a fork. `row` has the columns that do not start empty, but for id and time. */
+/* The steps, for a fork. `row` has the columns that do not start empty, but for id, owner and time.
+ */
 
 /* Records and admits the VM, whose row then keeps its name, image and layers. Hold both locks. */
-MUST_CHECK struct error *create_enrol(struct fleet *fleet, json_t *row, struct vm **vm);
+MUST_CHECK struct error *create_enrol(struct fleet *fleet, struct token *token, json_t *row,
+                                      struct vm **vm);
 
 /* Starts it until it takes calls. After a failure, destroy it. */
 MUST_CHECK struct error *create_start(struct vm *vm, const json_t *request);

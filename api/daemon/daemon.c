@@ -3,9 +3,11 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "api/daemon/access/tokens.h"
+#include "api/daemon/audit/events.h"
+#include "api/daemon/audit/network.h"
 #include "api/daemon/handover.h"
 #include "api/daemon/janitor.h"
-#include "api/daemon/server.h"
 #include "base/log.h"
 #include "base/thread.h"
 
@@ -42,7 +44,25 @@ static struct error *check_confinement(const struct jailer *jailer)
     return jailer->required ? hypervisor_spawn(jailer, &trial) : NULL;
 }
 
-struct error *daemon_run(const char *state_dir, int listener, struct fleet_settings settings)
+static void record(const struct fleet *fleet, const char *outcome)
+{
+    audit_event(fleet->audit, "daemon", ACTOR_DAEMON, NULL,
+                json_pack("{s:s, s:s}", "outcome", outcome, "release", CLOCHE_VERSION));
+}
+
+static struct error *start_audit(struct fleet *fleet)
+{
+    int directory_fd;
+    if (!fleet->settings.audit_bytes)
+        return NULL;
+    TRY(store_open_directory(fleet->store->directory_fd, "audit", &directory_fd));
+    TRY(audit_open(directory_fd, fleet->settings.audit_bytes, &fleet->audit));
+    record(fleet, "started");
+    return network_audit_start(&fleet->network_audit);
+}
+
+struct error *daemon_run(const char *state_dir, const struct listeners *listeners,
+                         struct fleet_settings settings)
 {
     sigset_t endings = take_over_signals();
     raise_descriptor_limit();
@@ -57,22 +77,28 @@ struct error *daemon_run(const char *state_dir, int listener, struct fleet_setti
     TRY(store_open(state_dir, &store));
     fleet_init(&fleet, store, settings);
     TRY(check_confinement(&fleet.jailer));
+    TRY(start_audit(&fleet));
     TRY(spares_start(&fleet.jailer, settings.spares, &fleet.spares));
     TRY(working_sets_start(&fleet, settings.spares > 0, &fleet.working_sets));
     TRY(fleet_recover(&fleet));
     handover_resume(&fleet);
+    TRY(tokens_start(&fleet, &fleet.tokens));
     TRY(thread_start(&greeter, handover_greet, &fleet));
     TRY(janitor_start(&fleet, &janitor));
-    TRY(server_start(&fleet, listener, &server));
+    TRY(server_start(&fleet, listeners, &server));
 
     sigwait(&endings, &(int){0});
     struct error *error = handover_close(&fleet);
     server_stop(server);
+    tokens_stop(fleet.tokens);
     janitor_stop(janitor);
     pthread_join(greeter, NULL);
     working_sets_stop(fleet.working_sets);
     spares_stop(fleet.spares);
     fleet_leave(&fleet);
+    network_audit_stop(fleet.network_audit);
+    record(&fleet, "stopped");
+    audit_close(fleet.audit);
     jailer_close(&fleet.jailer);
     log_error(layers_sync_all(store));
     store_free(store);

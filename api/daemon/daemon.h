@@ -1,11 +1,11 @@
 /* The daemon: one for each state directory. */
 #pragma once
 
-#include "api/daemon/fleet.h"
+#include "api/daemon/server.h"
 
 /*
- * Serves the API on `listener` until SIGTERM, SIGINT or SIGHUP, and then does with the VMs as
+ * Serves the API on the listeners until SIGTERM, SIGINT or SIGHUP, and then does with the VMs as
  * `on_exit` says. The caller holds the state directory's lock, and has started no thread.
  */
-MUST_CHECK struct error *daemon_run(const char *state_dir, int listener,
+MUST_CHECK struct error *daemon_run(const char *state_dir, const struct listeners *listeners,
                                     struct fleet_settings settings);

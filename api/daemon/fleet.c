@@ -2,7 +2,10 @@
 
 #include <errno.h>
 
+#include "api/daemon/access/usage.h"
 #include "api/daemon/admission.h"
+#include "api/daemon/audit/events.h"
+#include "api/daemon/audit/network.h"
 #include "api/daemon/boot_snapshots.h"
 #include "api/daemon/images.h"
 #include "api/daemon/lifecycle.h"
@@ -22,6 +25,7 @@ void fleet_init(struct fleet *fleet, struct store *store, struct fleet_settings 
     jailer_open(&fleet->jailer, settings.assets, settings.require_confinement);
     TAILQ_INIT(&fleet->vms);
     TAILQ_INIT(&fleet->left_running);
+    approvals_init(&fleet->approvals);
 }
 
 void fleet_insert(struct fleet *fleet, struct vm *vm)
@@ -42,13 +46,25 @@ static bool is_visible(struct vm *vm)
     return vm->visible && !vm->destroyed;
 }
 
-struct error *fleet_find(struct fleet *fleet, const char *key, struct vm **vm)
+static bool is_seen(struct vm *vm, const struct token *token)
+{
+    return token_sees_vm(token, vm->id.text, vm->owner.text) && is_visible(vm);
+}
+
+/* The operator's names are its own too, so that no token's VM can be taken for one of those. */
+static bool is_called(const struct vm *vm, const struct token *token, const char *key)
+{
+    return text_equal(vm->id.text, key) ||
+           (vm->name && text_equal(vm->name, key) && (token || !vm->owner.text[0]));
+}
+
+struct error *fleet_find(struct fleet *fleet, const struct token *token, const char *key,
+                         struct vm **vm)
 {
     HOLD(&fleet->lock);
     struct vm *candidate;
     TAILQ_FOREACH(candidate, &fleet->vms, link) {
-        if ((text_equal(candidate->id.text, key) || text_equal(vm_title(candidate), key)) &&
-            is_visible(candidate)) {
+        if (is_called(candidate, token, key) && is_seen(candidate, token)) {
             *vm = vm_retain(candidate);
             return NULL;
         }
@@ -56,24 +72,35 @@ struct error *fleet_find(struct fleet *fleet, const char *key, struct vm **vm)
     return error_input("vm_not_found", "no VM \"%.100s\"", key);
 }
 
-static struct vm *find_next(struct fleet *fleet, const char *after, bool of_all)
+struct vm *fleet_get(struct fleet *fleet, const char *id)
 {
     HOLD(&fleet->lock);
     struct vm *vm;
     TAILQ_FOREACH(vm, &fleet->vms, link)
-        if (strcmp(vm->id.text, after) > 0 && (of_all || is_visible(vm)))
+        if (text_equal(vm->id.text, id))
             return vm_retain(vm);
     return NULL;
 }
 
-struct vm *fleet_next(struct fleet *fleet, const char *after)
+static struct vm *find_next(struct fleet *fleet, const struct token *token, const char *after,
+                            bool of_all)
 {
-    return find_next(fleet, after, false);
+    HOLD(&fleet->lock);
+    struct vm *vm;
+    TAILQ_FOREACH(vm, &fleet->vms, link)
+        if (strcmp(vm->id.text, after) > 0 && (of_all || is_seen(vm, token)))
+            return vm_retain(vm);
+    return NULL;
+}
+
+struct vm *fleet_next(struct fleet *fleet, const struct token *token, const char *after)
+{
+    return find_next(fleet, token, after, false);
 }
 
 struct vm *fleet_next_of_all(struct fleet *fleet, const char *after)
 {
-    return find_next(fleet, after, true);
+    return find_next(fleet, NULL, after, true);
 }
 
 /* True for the one caller that is to do the work. */
@@ -118,6 +145,7 @@ static void dismiss(struct vm *vm, bool keep)
     struct fleet *fleet = vm->fleet;
     if (!mark_destroyed(vm))
         return;
+    approvals_drop(&fleet->approvals, vm);
 
     /* First, so that whoever has the turn is not kept waiting by the process. */
     AUTO(hypervisor_release) struct hypervisor *hypervisor = vm_process(vm);
@@ -126,8 +154,11 @@ static void dismiss(struct vm *vm, bool keep)
     HOLD(&vm->turn);
     watcher_stop(vm);
     vsock_bridge_close(vm);
-    if (!keep) {
+    if (!keep)
         uplink_stop(vm, NULL);
+    network_audit_forget(fleet->network_audit, vm);
+    if (!keep) {
+        usage_stop(vm);
         remove_from_store(vm);
     }
 
@@ -274,6 +305,10 @@ struct error *fleet_recover(struct fleet *fleet)
         if (error) {
             log_error(error);
             fleet->follows_a_crash = true;
+            audit_vm_end(vm, "lost");
+            /* Nobody knows when it ended. */
+            log_error(store_run(fleet->store, "UPDATE vms SET charged_from_ms = NULL WHERE id = ?1",
+                                "s", vm->id.text));
             fleet_destroy(vm);
         }
     }

@@ -3,6 +3,8 @@
 
 #include <stdatomic.h>
 
+#include "api/daemon/metrics.h"
+#include "api/daemon/rules/approvals.h"
 #include "api/daemon/spares.h"
 #include "api/daemon/vm.h"
 #include "api/daemon/working_sets.h"
@@ -24,7 +26,8 @@ struct fleet_settings {
     uint64_t max_vms;
     uint64_t max_memory_mib; /* of all live VMs together, or 0 for no limit */
     unsigned client_timeout_s;
-    unsigned spares; /* with none, the daemon does no work ahead of need */
+    uint64_t audit_bytes; /* 0 for no audit log */
+    unsigned spares;      /* with none, the daemon does no work ahead of need */
     enum on_exit on_exit;
 };
 
@@ -34,6 +37,11 @@ struct fleet {
     struct jailer jailer;
     struct spares *spares;
     struct working_sets *working_sets;
+    struct tokens *tokens;
+    struct audit *audit;                 /* or NULL... */
+    struct network_audit *network_audit; /* ...and then this is too */
+    struct approvals approvals;
+    struct metrics metrics;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;        /* a VM or a pioneer has left its list */
@@ -62,13 +70,17 @@ MUST_CHECK struct error *fleet_check_open(const struct fleet *fleet);
  */
 void fleet_leave(struct fleet *fleet);
 
-/* By id or name. Returns a reference. */
-MUST_CHECK struct error *fleet_find(struct fleet *fleet, const char *key, struct vm **vm);
+/* One that `token` sees: by id, or by a name among its own. Returns a reference. */
+MUST_CHECK struct error *fleet_find(struct fleet *fleet, const struct token *token, const char *key,
+                                    struct vm **vm);
 
-/* The first visible VM whose id sorts after `after`, as a reference, or NULL. */
-struct vm *fleet_next(struct fleet *fleet, const char *after);
+/* By id, also one that is starting. A reference, or NULL. */
+struct vm *fleet_get(struct fleet *fleet, const char *id);
 
-/* The same, with those that are starting or being destroyed. */
+/* The first VM that `token` sees whose id sorts after `after`, as a reference, or NULL. */
+struct vm *fleet_next(struct fleet *fleet, const struct token *token, const char *after);
+
+/* The same of all, with those that are starting or being destroyed. */
 struct vm *fleet_next_of_all(struct fleet *fleet, const char *after);
 
 /* Ends the process and removes every trace. The caller holds a reference, and not the VM's turn. */

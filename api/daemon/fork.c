@@ -2,6 +2,7 @@
 
 #include <sys/sysinfo.h>
 
+#include "api/daemon/access/ceilings.h"
 #include "api/daemon/bounds.h"
 #include "api/daemon/checkpoint.h"
 #include "api/daemon/create.h"
@@ -14,6 +15,7 @@
 #define STARTERS_PER_PROCESSOR 2
 
 struct litter {
+    struct token *token;
     struct vm *vms[LIMIT_FORK_COUNT];
     size_t count;
     int64_t expires_ms;
@@ -33,11 +35,14 @@ static struct error *compose_row(struct vm *source, const json_t *request, json_
     AUTO_JSON json_t *stored = NULL;
     TRY(store_row(source->fleet->store, &stored, "SELECT ancestor, labels FROM vms WHERE id = ?1",
                   "s", source->id.text));
-    AUTO_JSON json_t *network = vm_network(source);
+    HOLD(&source->lock);
+    json_t *network = source->uplink.network;
     json_t *labels = json_object_get(request, "labels");
-    *row = json_pack("{s:s, s:s, s:s*, s:O, s:O, s:O, s:{s:O*}}", "head", source->head.text,
-                     "origin", source->head.text, "ancestor", json_text_at(stored, "ancestor"),
-                     "spec", source->spec.record, "limits", source->limits, "labels",
+    *row = json_pack("{s:s, s:s, s:s*, s:O, s:O, s:O, s:i, s:i, s:O, s:{s:O*}}", "head",
+                     source->head.text, "origin", source->head.text, "ancestor",
+                     json_text_at(stored, "ancestor"), "spec", source->spec.record, "limits",
+                     source->limits, "rules", source->rules, "rules_imposed", source->rules_imposed,
+                     "network_imposed", source->uplink.imposed, "labels",
                      labels ? labels : json_object_get(stored, "labels"), "attachments", "network",
                      network_is_tap(network) ? NULL : network);
     return *row ? NULL : error_no_memory();
@@ -56,8 +61,8 @@ static struct error *conceive(struct vm *source, const json_t *request, struct l
     TRY(compose_row(source, request, &row));
     for (size_t count = (size_t)json_integer_at(request, "count", 1); litter->count < count;
          litter->count++)
-        TRY(error_wrap(create_enrol(fleet, row, &litter->vms[litter->count]), "copy %zu of %zu",
-                       litter->count + 1, count));
+        TRY(error_wrap(create_enrol(fleet, litter->token, row, &litter->vms[litter->count]),
+                       "copy %zu of %zu", litter->count + 1, count));
     return NULL;
 }
 
@@ -116,9 +121,10 @@ static struct error *raise_litter(struct vm *source, const json_t *request, stru
     return NULL;
 }
 
-struct error *fork_vm(struct vm *source, const json_t *request, json_t *vms)
+struct error *fork_vm(struct vm *source, struct token *token, const json_t *request, json_t *vms)
 {
-    __attribute__((cleanup(litter_release))) struct litter litter = {0};
+    TRY(ceilings_check_unbound(token, "fork it"));
+    __attribute__((cleanup(litter_release))) struct litter litter = {token};
     struct error *error = raise_litter(source, request, &litter, vms);
     for (size_t i = 0; error && i < litter.count; i++)
         fleet_destroy(litter.vms[i]);

@@ -5,4 +5,5 @@
 
 /* Serves the body of POST /v1/vms/{vm}/fork, and describes the copies in `vms`. All run, or none is
  * left. */
-MUST_CHECK struct error *fork_vm(struct vm *source, const json_t *request, json_t *vms);
+MUST_CHECK struct error *fork_vm(struct vm *source, struct token *token, const json_t *request,
+                                 json_t *vms);

@@ -22,7 +22,7 @@ struct round {
 static struct vm *take_next(struct round *round)
 {
     HOLD(&round->lock);
-    struct vm *vm = fleet_next(round->fleet, round->last.text);
+    struct vm *vm = fleet_next(round->fleet, NULL, round->last.text);
     if (vm)
         round->last = vm->id;
     return vm;

@@ -13,7 +13,7 @@
 
 struct claim {
     LIST_ENTRY(claim) link;
-    const char *key;
+    const char *owner, *key;
 };
 
 struct fingerprint {
@@ -39,52 +39,53 @@ static struct fingerprint fingerprint_of(const struct request *request)
     return fingerprint;
 }
 
-static bool is_claimed(struct idempotency *idempotency, const char *key)
+static bool is_claimed(struct idempotency *idempotency, const struct claim *wanted)
 {
     struct claim *claim;
     LIST_FOREACH(claim, &idempotency->claims, link)
-        if (text_equal(claim->key, key))
+        if (text_equal(claim->key, wanted->key) && text_equal(claim->owner, wanted->owner))
             return true;
     return false;
 }
 
-static struct error *handle_once(const char *key, const struct endpoint *endpoint,
-                                 struct request *request)
+static struct error *handle_once(const char *key, struct request *request)
 {
     struct store *store = request->fleet->store;
     struct fingerprint fingerprint = fingerprint_of(request);
     AUTO_JSON json_t *earlier = NULL;
     TRY(store_run(store, "DELETE FROM answers WHERE created_ms < ?1", "i",
                   unix_now_ms() - MEMORY_MS));
-    TRY(store_row(store, &earlier, "SELECT * FROM answers WHERE owner = '' AND key = ?1", "s",
-                  key));
+    TRY(store_row(store, &earlier, "SELECT * FROM answers WHERE owner = ?1 AND key = ?2", "ss",
+                  token_owner(request->token), key));
     if (earlier && !text_equal(json_text_at(earlier, "fingerprint"), fingerprint.text))
         return error_input("idempotency_conflict",
                            "the Idempotency-Key \"%s\" was used for a different request", key);
     if (earlier)
         return respond_json(request, json_incref(json_object_get(earlier, "answer")));
 
-    TRY(route_handle(endpoint, request));
-    log_error(store_run(
-        store, "INSERT INTO answers (key, fingerprint, answer, created_ms) VALUES (?1, ?2, ?3, ?4)",
-        "ssji", key, fingerprint.text, request->answer, unix_now_ms()));
+    TRY(route_handle(request));
+    log_error(store_run(store,
+                        "INSERT INTO answers (key, fingerprint, answer, created_ms, owner) VALUES "
+                        "(?1, ?2, ?3, ?4, ?5)",
+                        "ssjis", key, fingerprint.text, request->answer, unix_now_ms(),
+                        token_owner(request->token)));
     return NULL;
 }
 
 struct error *idempotency_handle(struct idempotency *idempotency, const char *key,
-                                 const struct endpoint *endpoint, struct request *request)
+                                 struct request *request)
 {
     if (!*key || strlen(key) > LIMIT_IDEMPOTENCY_KEY_BYTES)
         return error_input("invalid_request", "an Idempotency-Key has 1 to %d bytes",
                            LIMIT_IDEMPOTENCY_KEY_BYTES);
-    struct claim claim = {.key = key};
+    struct claim claim = {.owner = token_owner(request->token), .key = key};
     HOLD(&idempotency->lock);
-    while (is_claimed(idempotency, key))
+    while (is_claimed(idempotency, &claim))
         pthread_cond_wait(&idempotency->finished, &idempotency->lock);
     LIST_INSERT_HEAD(&idempotency->claims, &claim, link);
     pthread_mutex_unlock(&idempotency->lock);
 
-    struct error *error = handle_once(key, endpoint, request);
+    struct error *error = handle_once(key, request);
 
     pthread_mutex_lock(&idempotency->lock);
     LIST_REMOVE(&claim, link);

@@ -18,5 +18,5 @@ struct idempotency {
     }
 
 MUST_CHECK struct error *idempotency_handle(struct idempotency *idempotency, const char *key,
-                                            const struct endpoint *endpoint,
+
                                             struct request *request);

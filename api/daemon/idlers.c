@@ -13,9 +13,9 @@ size_t idlers_limit(void)
     return MIN(descriptors.rlim_cur / 4, (rlim_t)LIMIT_IDLE_CONNECTIONS);
 }
 
-void idlers_init(struct idlers *idlers)
+void idlers_init(struct idlers *idlers, size_t limit)
 {
-    *idlers = (struct idlers){PTHREAD_MUTEX_INITIALIZER, .limit = idlers_limit()};
+    *idlers = (struct idlers){PTHREAD_MUTEX_INITIALIZER, .limit = limit};
     TAILQ_INIT(&idlers->list);
 }
 

@@ -24,7 +24,7 @@ struct idlers {
 /* LIMIT_IDLE_CONNECTIONS, or fewer if descriptors are scarce. */
 size_t idlers_limit(void);
 
-void idlers_init(struct idlers *idlers);
+void idlers_init(struct idlers *idlers, size_t limit);
 
 /* Either may be repeated. Remove a connection before its descriptor is closed. */
 void idlers_add(struct idlers *idlers, struct idler *idler);

@@ -9,7 +9,8 @@
 #include <sys/stat.h>
 
 #include "api/assets.h"
-#include "api/daemon/bounds.h"
+#include "api/daemon/access/ceilings.h"
+#include "api/daemon/access/usage.h"
 #include "api/daemon/copy.h"
 #include "api/daemon/names.h"
 #include "base/io.h"
@@ -35,12 +36,7 @@ static struct file_name file_name(const char *digest)
     return name;
 }
 
-/* With room for one byte too many, so that a name that is too long matches none. */
-struct image_name {
-    char text[LIMIT_IMAGE_NAME_BYTES + 2];
-};
-
-static struct image_name canonical(const char *name)
+struct image_name images_canonical(const char *name)
 {
     struct image_name result;
     snprintf(result.text, sizeof result.text, "%s", name);
@@ -62,10 +58,44 @@ struct error *images_check_name(const char *name)
                        LIMIT_IMAGE_NAME_BYTES);
 }
 
-static struct error *look_up(struct store *store, const char *name, json_t **image)
+static struct error *look_up(struct store *store, const char *owner, const char *name,
+                             json_t **image)
 {
-    return store_row(store, image, "SELECT * FROM images WHERE owner = '' AND name = ?1", "s",
-                     canonical(name).text);
+    return store_row(store, image, "SELECT * FROM images WHERE owner = ?1 AND name = ?2", "ss",
+                     owner, images_canonical(name).text);
+}
+
+static bool may_use(const struct token *token, const json_t *image)
+{
+    const char *owner = json_text_at(image, "owner");
+    if (*owner)
+        return text_equal(owner, token_owner(token)) && ceilings_admit_own_images(token);
+    return ceilings_admit_image(token, json_text_at(image, "name"),
+                                json_integer_at(image, "built_in", 0));
+}
+
+static struct error *look_up_for(struct store *store, const struct token *token, const char *name,
+                                 json_t **image)
+{
+    AUTO_JSON json_t *found = NULL;
+    TRY(look_up(store, token_owner(token), name, &found));
+    if (token && !found)
+        TRY(look_up(store, "", name, &found));
+    if (found && may_use(token, found))
+        *image = TAKE(found);
+    return NULL;
+}
+
+struct error *images_have_digest(struct store *store, const struct token *token, const char *digest,
+                                 bool *found)
+{
+    AUTO_JSON json_t *rows = NULL;
+    TRY(store_rows(store, &rows, "SELECT owner, name, built_in FROM images WHERE digest = ?1", "s",
+                   digest));
+    *found = false;
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        *found |= may_use(token, json_array_get(rows, i));
+    return NULL;
 }
 
 static struct error *not_found(const char *name)
@@ -79,9 +109,10 @@ static struct error *not_found(const char *name)
         "no image \"%.300s\"; `cloche image` pulls and imports them into a running daemon", name);
 }
 
-struct error *images_find(struct store *store, const char *name, json_t **image)
+struct error *images_find(struct store *store, const struct token *token, const char *name,
+                          json_t **image)
 {
-    TRY(look_up(store, name, image));
+    TRY(look_up_for(store, token, name, image));
     return *image ? NULL : not_found(name);
 }
 
@@ -93,22 +124,27 @@ struct error *images_keep_file(struct store *store, const char *digest, int fd)
     return store_sync_file(store->images_fd, ".");
 }
 
-struct error *images_add(struct store *store, const char *name, const char *digest,
-                         const json_t *config, bool built_in, int fd)
+struct error *images_add(struct store *store, const struct token *token, const char *name,
+                         const char *digest, const json_t *config, bool built_in, int fd)
 {
-    if (fsync(fd) < 0)
+    struct stat status;
+    if (fsync(fd) < 0 || fstat(fd, &status) < 0)
         return error_host(errno, "finish the image");
+    int64_t bytes = status.st_blocks * S_BLKSIZE;
 
     HOLD(&store->lock);
+    TRY(usage_check_images(store, token, images_canonical(name).text, (uint64_t)bytes,
+                           &(uint64_t){0}));
     AUTO_JSON json_t *replaced = NULL;
-    TRY(look_up(store, name, &replaced));
+    TRY(look_up(store, token_owner(token), name, &replaced));
     struct error *error = images_keep_file(store, digest, fd);
     if (!error)
-        error = store_run(store,
-                          "REPLACE INTO images (name, digest, config, built_in, created_ms) "
-                          "VALUES (?1, ?2, ?3, ?4, ?5)",
-                          "ssjii", canonical(name).text, digest, config, (int64_t)built_in,
-                          unix_now_ms());
+        error = store_run(
+            store,
+            "REPLACE INTO images (name, digest, config, built_in, created_ms, owner, bytes) "
+            "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            "ssjiisi", images_canonical(name).text, digest, config, (int64_t)built_in,
+            unix_now_ms(), token_owner(token), bytes);
     /* A crash of the host must not leave the name on the file that is about to go. */
     if (!error)
         error = store_sync(store);
@@ -126,10 +162,10 @@ struct built_in {
 static struct error *find_built_in(const char *assets, const char *name, struct built_in *image)
 {
     *image = (struct built_in){0};
-    if (!name_is_valid(canonical(name).text))
+    if (!name_is_valid(images_canonical(name).text))
         return NULL;
     snprintf(image->path, sizeof image->path, "%s/" ASSET_IMAGES "/%s.ext4", assets,
-             canonical(name).text);
+             images_canonical(name).text);
     AUTO_FREE char *path = text_format("%s.sha256", image->path);
     AUTO_CLOSE int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (fd < 0)
@@ -144,7 +180,7 @@ static struct error *is_current(struct store *store, const char *name, const cha
                                 bool *current)
 {
     AUTO_JSON json_t *image = NULL;
-    TRY(look_up(store, name, &image));
+    TRY(look_up(store, "", name, &image));
     *current = image && (!json_integer_at(image, "built_in", 0) ||
                          text_equal(json_text_at(image, "digest"), digest));
     return NULL;
@@ -173,15 +209,15 @@ struct error *images_prepare(struct store *store, const char *assets, const char
     TRY(error_wrap(copy_ext4(image.path, fd), "copy the image \"%s\" into the state directory",
                    name));
     AUTO_JSON json_t *config = json_object();
-    return images_add(store, name, digest, config, true, fd);
+    return images_add(store, NULL, name, digest, config, true, fd);
 }
 
 static struct error *describe(const char *name, const char *digest, const struct stat *file,
                               const json_t *row, json_t **description)
 {
     *description = json_pack(
-        "{s:s, s:s, s:b, s:I, s:I, s:o, s:o}", "name", canonical(name).text, "digest", digest,
-        "built_in", !row, "bytes", (json_int_t)file->st_blocks * S_BLKSIZE, "disk_mib",
+        "{s:s, s:s, s:b, s:I, s:I, s:o, s:o}", "name", images_canonical(name).text, "digest",
+        digest, "built_in", !row, "bytes", (json_int_t)file->st_blocks * S_BLKSIZE, "disk_mib",
         (json_int_t)howmany(file->st_size, MIB), "created_at",
         json_from_time(json_integer_at(row, "created_ms", (int64_t)file->st_mtime * 1000)),
         "config", row ? json_incref(json_object_get(row, "config")) : json_object());
@@ -189,13 +225,13 @@ static struct error *describe(const char *name, const char *digest, const struct
 }
 
 /* Leaves `*description` NULL if there is no such image. An imported one hides a built-in one. */
-static struct error *try_to_describe(struct store *store, const char *assets, const char *name,
-                                     json_t **description)
+static struct error *try_to_describe(struct store *store, const struct token *token,
+                                     const char *assets, const char *name, json_t **description)
 {
     struct stat file;
     AUTO_JSON json_t *row = NULL;
     HOLD(&store->lock);
-    TRY(look_up(store, name, &row));
+    TRY(look_up_for(store, token, name, &row));
     if (row && !json_integer_at(row, "built_in", 0)) {
         const char *digest = json_text_at(row, "digest");
         if (fstatat(store->images_fd, file_name(digest).text, &file, 0) < 0)
@@ -204,30 +240,31 @@ static struct error *try_to_describe(struct store *store, const char *assets, co
     }
     struct built_in image;
     TRY(find_built_in(assets, name, &image));
-    if (!image.digest[0] || stat(image.path, &file) < 0)
+    if (!image.digest[0] || !ceilings_admit_image(token, images_canonical(name).text, true) ||
+        stat(image.path, &file) < 0)
         return NULL;
     return describe(name, image.digest, &file, NULL, description);
 }
 
-struct error *images_describe(struct store *store, const char *assets, const char *name,
-                              json_t **description)
+struct error *images_describe(struct store *store, const struct token *token, const char *assets,
+                              const char *name, json_t **description)
 {
-    TRY(try_to_describe(store, assets, name, description));
+    TRY(try_to_describe(store, token, assets, name, description));
     return *description ? NULL : not_found(name);
 }
 
 DEFINE_AUTO(DIR *, closedir)
 
 /* Leaves `next` empty at the end. */
-static struct error *next_name(struct store *store, const char *assets, const char *after,
-                               struct image_name *next)
+static struct error *next_name(struct store *store, const struct token *token, const char *assets,
+                               const char *after, struct image_name *next)
 {
     AUTO_JSON json_t *row = NULL;
     TRY(store_row(store, &row,
-                  "SELECT name FROM images WHERE owner = '' AND NOT built_in AND name > ?1 "
+                  "SELECT name FROM images WHERE owner IN ('', ?2) AND NOT built_in AND name > ?1 "
                   "ORDER BY name LIMIT 1",
-                  "s", after));
-    *next = canonical(row ? json_text_at(row, "name") : "");
+                  "ss", after, token_owner(token)));
+    *next = images_canonical(row ? json_text_at(row, "name") : "");
 
     AUTO_FREE char *path = text_format("%s/" ASSET_IMAGES, assets);
     AUTO(closedir) DIR *directory = path ? opendir(path) : NULL;
@@ -237,38 +274,56 @@ static struct error *next_name(struct store *store, const char *assets, const ch
             continue;
         *extension = '\0';
         if (strcmp(name, after) > 0 && (!next->text[0] || strcmp(name, next->text) < 0))
-            *next = canonical(name);
+            *next = images_canonical(name);
     }
     return NULL;
 }
 
-struct error *images_next(struct store *store, const char *assets, const char *after,
-                          json_t **description)
+struct error *images_next(struct store *store, const struct token *token, const char *assets,
+                          const char *after, json_t **description)
 {
     struct image_name name;
-    TRY(next_name(store, assets, after, &name));
+    TRY(next_name(store, token, assets, after, &name));
     while (name.text[0]) {
-        TRY(try_to_describe(store, assets, name.text, description));
+        TRY(try_to_describe(store, token, assets, name.text, description));
         if (*description)
             break;
         struct image_name gone = name;
-        TRY(next_name(store, assets, gone.text, &name));
+        TRY(next_name(store, token, assets, gone.text, &name));
     }
     return NULL;
 }
 
-struct error *images_delete(struct store *store, const char *assets, const char *name)
+struct error *images_delete(struct store *store, const struct token *token, const char *assets,
+                            const char *name)
 {
     AUTO_JSON json_t *image = NULL;
     HOLD(&store->lock);
-    TRY(images_describe(store, assets, name, &image));
+    TRY(images_describe(store, token, assets, name, &image));
     if (json_true_at(image, "built_in"))
         return error_input("built_in_image", "the image \"%s\" is built in", name);
-    TRY(store_run(store, "DELETE FROM images WHERE owner = '' AND name = ?1", "s",
-                  canonical(name).text));
+    AUTO_JSON json_t *removed = NULL;
+    TRY(store_row(store, &removed, "DELETE FROM images WHERE owner = ?1 AND name = ?2 RETURNING 1",
+                  "ss", token_owner(token), images_canonical(name).text));
+    if (!removed)
+        return error_input("forbidden", "the image \"%s\" is the operator's", name);
     /* A crash of the host must not bring back a name whose file is gone. */
     TRY(store_sync(store));
     images_release(store, json_text_at(image, "digest"));
+    return NULL;
+}
+
+struct error *images_delete_orphans(struct store *store)
+{
+    AUTO_JSON json_t *removed = NULL;
+    TRY(store_rows(store, &removed,
+                   "DELETE FROM images WHERE owner != '' AND NOT EXISTS"
+                   "  (SELECT 1 FROM tokens WHERE id = owner AND ended IS NULL) RETURNING digest",
+                   ""));
+    if (json_array_size(removed))
+        TRY(store_sync(store));
+    for (size_t i = 0; i < json_array_size(removed); i++)
+        images_release(store, json_text_at(json_array_get(removed, i), "digest"));
     return NULL;
 }
 

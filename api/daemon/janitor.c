@@ -38,7 +38,7 @@ static struct error *rebase_descendants(struct fleet *fleet, const char *layer)
     json_t *row;
     json_array_foreach(rows, index, row) {
         AUTO(vm_release) struct vm *vm = NULL;
-        error_free(fleet_find(fleet, json_text_at(row, "id"), &vm));
+        error_free(fleet_find(fleet, NULL, json_text_at(row, "id"), &vm));
         if (!vm || pthread_mutex_trylock(&vm->turn) != 0)
             continue;
         error_free(checkpoint_rebase(vm));
@@ -74,7 +74,7 @@ static struct error *expire_one(struct store *store, int *timeout_ms)
                   ""));
     int64_t left_ms = json_integer_at(row, "expires_ms", 0) - unix_now_ms();
     if (row && left_ms <= 0)
-        TRY(snapshots_delete(store, json_text_at(row, "id")));
+        TRY(snapshots_delete(store, NULL, json_text_at(row, "id")));
     *timeout_ms = row ? (int)MIN(MAX(left_ms, 0), INT_MAX) : -1;
     return NULL;
 }

@@ -56,5 +56,6 @@ bool name_is_valid(const char *name)
     for (const char *character = name; *character; character++)
         if (!isalnum((unsigned char)*character) && !strchr("_.-", *character))
             return false;
-    return !has_shape_of_id(name, ID_PREFIX_VM) && !has_shape_of_id(name, ID_PREFIX_SNAPSHOT);
+    return !has_shape_of_id(name, ID_PREFIX_VM) && !has_shape_of_id(name, ID_PREFIX_SNAPSHOT) &&
+           !has_shape_of_id(name, ID_PREFIX_TOKEN);
 }

@@ -5,6 +5,8 @@
 
 #define ID_PREFIX_VM "vm-"
 #define ID_PREFIX_SNAPSHOT "snap-"
+#define ID_PREFIX_TOKEN "tok-"
+#define ID_PREFIX_APPROVAL "ask-"
 
 /* A prefix, then the time and a random part in base 32: ids sort in the order of their making. */
 struct id {

@@ -105,12 +105,7 @@ json_t *network_complete(json_t *network)
 
 bool network_grants(const json_t *network, const char *secret)
 {
-    size_t index;
-    json_t *name;
-    json_array_foreach(json_object_get(network, "secrets"), index, name)
-        if (text_equal(json_string_value(name), secret))
-            return true;
-    return false;
+    return json_has_text(json_object_get(network, "secrets"), secret);
 }
 
 /*
@@ -151,4 +146,24 @@ struct error *network_open_tap(const json_t *network, int *fd)
         return error_input("tap_in_use", "the TAP device \"%s\" is in use", name);
     return error_input("invalid_tap", "attach to \"%s\" as a TAP device with one queue: %s", name,
                        strerror(errno));
+}
+
+const char *const network_outcome_names[] = {
+    [JOURNAL_ALLOWED] = "allowed", [JOURNAL_DENIED] = "denied", [JOURNAL_FAILED] = "failed"};
+
+json_t *network_describe_record(const struct journal_record *record)
+{
+    static const char *const protocols[JOURNAL_PROTOCOL_COUNT] = {[JOURNAL_TCP] = "tcp",
+                                                                  [JOURNAL_UDP] = "udp",
+                                                                  [JOURNAL_DNS] = "dns",
+                                                                  [JOURNAL_ICMP] = "icmp",
+                                                                  [JOURNAL_HTTPS] = "https"};
+    const struct journal_event *event = &record->event;
+    return json_pack("{s:s, s:o, s:s, s:s, s:s?, s:s?, s:I, s:o, s:o}", "host", event->host, "port",
+                     event->port ? json_integer(event->port) : json_null(), "protocol",
+                     protocols[event->protocol], "outcome", network_outcome_names[event->outcome],
+                     "reason", event->reason[0] ? event->reason : NULL, "secret",
+                     event->secret[0] ? event->secret : NULL, "count", (json_int_t)record->count,
+                     "first_at", json_from_time(record->first_ms), "last_at",
+                     json_from_time(record->last_ms));
 }

@@ -37,6 +37,9 @@ MUST_CHECK struct error *parcel_reader_new(parcel_input *input, void *context, j
 void parcel_reader_free(struct parcel_reader *reader);
 DEFINE_AUTO(struct parcel_reader *, parcel_reader_free)
 
+/* From here on, the files may take that many more bytes, and past those it is "quota_exceeded". */
+void parcel_reader_allow(struct parcel_reader *reader, uint64_t bytes);
+
 /* Writes the next file into the empty file `fd`. */
 MUST_CHECK struct error *parcel_read_file(struct parcel_reader *reader, int fd);
 

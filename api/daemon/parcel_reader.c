@@ -15,7 +15,7 @@ struct parcel_reader {
     ZSTD_DCtx *zstd;
     ZSTD_inBuffer piece;
     bool frame_ended;
-    uint64_t data_bytes;
+    uint64_t data_bytes, allowed_bytes;
     uint8_t buffer[BUFFER_BYTES];
 };
 
@@ -92,10 +92,16 @@ struct error *parcel_reader_new(parcel_input *input, void *context, json_t **man
     if (!new || !(new->zstd = ZSTD_createDCtx()))
         return error_no_memory();
     new->input = input;
+    new->allowed_bytes = UINT64_MAX;
     new->context = context;
     TRY(read_manifest(new, manifest));
     *reader = TAKE(new);
     return NULL;
+}
+
+void parcel_reader_allow(struct parcel_reader *reader, uint64_t bytes)
+{
+    reader->allowed_bytes = reader->data_bytes + MIN(bytes, PARCEL_DATA_MAX);
 }
 
 static struct error *copy_stretch(struct parcel_reader *reader, int fd, uint64_t offset,
@@ -106,6 +112,9 @@ static struct error *copy_stretch(struct parcel_reader *reader, int fd, uint64_t
     if (reader->data_bytes > PARCEL_DATA_MAX)
         return error_input("too_large", "the archive holds over %d GiB",
                            (int)(PARCEL_DATA_MAX / GIB));
+    if (reader->data_bytes > reader->allowed_bytes)
+        return error_input("quota_exceeded",
+                           "the archive holds more than is left of \"snapshot_bytes\"");
     for (uint64_t done = 0; done < length; done += BUFFER_BYTES) {
         size_t size = MIN(length - done, BUFFER_BYTES);
         TRY(read_bytes(reader, reader->buffer, size));

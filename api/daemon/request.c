@@ -8,6 +8,7 @@
 #include "api/daemon/status.h"
 #include "api/daemon/upload.h"
 #include "base/log.h"
+#include "base/text.h"
 
 #define STREAM_BLOCK_BYTES (4 * KIB) /* only clients of HTTP/1.0 are served through it */
 
@@ -37,32 +38,45 @@ static uint64_t beyond_allowance(uint64_t bytes)
 
 static void set_held(struct request *request, uint64_t bytes)
 {
-    all_held_bytes += beyond_allowance(bytes) - beyond_allowance(request->held_bytes);
+    uint64_t growth = beyond_allowance(bytes) - beyond_allowance(request->held_bytes);
+    all_held_bytes += growth;
+    if (request->token)
+        request->token->held_bytes += growth;
     request->held_bytes = bytes;
 }
 
 struct error *request_hold(struct request *request, size_t bytes)
 {
     set_held(request, request->held_bytes + bytes);
-    if (!beyond_allowance(request->held_bytes) || all_held_bytes <= request_held_limit())
+    if (!beyond_allowance(request->held_bytes))
+        return NULL;
+    uint64_t limit = request_held_limit(), share = MAX(limit / 4, LIMIT_HELD_BYTES_LEAST / 2);
+    bool is_greedy = request->token && request->token->held_bytes > share;
+    if (!is_greedy && all_held_bytes <= limit)
         return NULL;
     set_held(request, 0);
-    return error_input("host_full",
-                       "the requests under way hold %llu MiB of bodies and output, which is the "
+    return error_input(is_greedy ? "quota_exceeded" : "host_full",
+                       "the %srequests under way hold %llu MiB of bodies and output, which is the "
                        "limit; files and events are streamed, and do not count",
-                       (unsigned long long)(request_held_limit() / MIB));
+                       is_greedy ? "token's " : "",
+                       (unsigned long long)((is_greedy ? share : limit) / MIB));
 }
 
 struct error *request_import(struct request *request,
                              struct error *(*import)(struct request *request))
 {
-    atomic_uint *imports = &request->fleet->imports;
+    atomic_uint uncounted = 0, *own = request->token ? &request->token->imports : &uncounted;
+    unsigned own_count = ++*own, count = ++request->fleet->imports;
     struct error *error =
-        ++*imports <= LIMIT_IMPORTS
-            ? import(request)
-            : error_input("host_full", "%d imports are under way, which is the limit",
-                          LIMIT_IMPORTS);
-    --*imports;
+        own_count > LIMIT_TOKEN_IMPORTS
+            ? error_input("quota_exceeded", "a token can have %d imports under way",
+                          LIMIT_TOKEN_IMPORTS)
+        : count > LIMIT_IMPORTS
+            ? error_input("host_full", "%d imports are under way, which is the limit",
+                          LIMIT_IMPORTS)
+            : import(request);
+    --*own;
+    --request->fleet->imports;
     return error;
 }
 
@@ -77,14 +91,20 @@ static struct error *respond(struct request *request, struct MHD_Response *respo
     return NULL;
 }
 
-struct error *respond_json(struct request *request, json_t *value)
+void request_set_answer(struct request *request, json_t *value)
 {
     json_decref(request->answer);
     request->answer = value;
+}
+
+struct error *respond_json(struct request *request, json_t *value)
+{
+    request_set_answer(request, value);
     AUTO_BUFFER struct buffer text = {0};
     json_append_line(&text, value);
     /* The work is done, so its answer is never refused. It counts against later requests. */
     set_held(request, MAX(request->held_bytes, text.size));
+    request->traffic.sent = text.size;
     struct MHD_Response *response =
         text.failed ? NULL
                     : MHD_create_response_from_buffer(text.size, text.data, MHD_RESPMEM_MUST_FREE);
@@ -95,16 +115,32 @@ struct error *respond_json(struct request *request, json_t *value)
 
 struct error *respond_bytes(struct request *request, const char *content_type, struct span bytes)
 {
+    request->traffic.sent = bytes.size;
     return respond(
         request,
         MHD_create_response_from_buffer(bytes.size, (void *)bytes.data, MHD_RESPMEM_MUST_COPY),
         MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
 }
 
+static void add_advice(struct request *request, const struct error *error)
+{
+    struct MHD_Response *response = request->response;
+    if (request->status == MHD_HTTP_UNAUTHORIZED)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
+    if (text_equal(error->code, "too_many_requests") ||
+        text_equal(error->code, "too_many_attempts"))
+        MHD_add_response_header(response, MHD_HTTP_HEADER_RETRY_AFTER, "1");
+    if (!request->admitted && !text_equal(error->code, "too_many_requests"))
+        MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
+}
+
 void respond_error(struct request *request, struct error *error)
 {
     request->status = status_of_error(error);
     log_error(respond_json(request, json_pack("{s:o}", "error", json_from_error(error))));
+    request->streams = false;
+    if (request->response)
+        add_advice(request, error);
     if (request->status == MHD_HTTP_INTERNAL_SERVER_ERROR)
         log_error(error);
     else
@@ -112,6 +148,7 @@ void respond_error(struct request *request, struct error *error)
 }
 
 struct stream {
+    struct request *request; /* may be gone by the time of close_stream */
     struct source source;
     struct buffer output;
     size_t sent;
@@ -135,6 +172,7 @@ static ssize_t read_stream(void *argument, uint64_t position, char *room, size_t
     size = MIN(size, stream->output.size - stream->sent);
     memcpy(room, stream->output.data + stream->sent, size);
     stream->sent += size;
+    stream->request->traffic.sent += size;
     return (ssize_t)size;
 }
 
@@ -155,6 +193,7 @@ struct error *respond_stream(struct request *request, const char *content_type,
         return error_no_memory();
     }
     stream->source = source;
+    stream->request = request;
     request->streams = true;
     struct MHD_Response *response = MHD_create_response_from_callback(
         MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_stream, stream, close_stream);
@@ -175,9 +214,12 @@ static void run_tunnel(void *argument, struct MHD_Connection *connection, void *
                        const char *early, size_t early_size, MHD_socket fd,
                        struct MHD_UpgradeResponseHandle *handle)
 {
-    struct tunnel *tunnel = argument;
+    struct request *request = argument;
+    struct tunnel *tunnel = &request->tunnel;
     fcntl(fd, F_SETFL, 0);
-    tunnel->run(tunnel->context, fd, (struct span){(const uint8_t *)early, early_size});
+    request->traffic =
+        tunnel->run(tunnel->context, fd, (struct span){(const uint8_t *)early, early_size});
+    request->traffic.received += early_size;
     close_tunnel(tunnel);
     MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
 }
@@ -187,7 +229,7 @@ struct error *respond_tunnel(struct request *request, struct tunnel tunnel)
     request->tunnel = tunnel;
     request->streams = true;
     request->status = MHD_HTTP_SWITCHING_PROTOCOLS;
-    return respond(request, MHD_create_response_for_upgrade(run_tunnel, &request->tunnel),
+    return respond(request, MHD_create_response_for_upgrade(run_tunnel, request),
                    MHD_HTTP_HEADER_UPGRADE, "tcp");
 }
 
@@ -204,4 +246,5 @@ void request_release(struct request *request)
     json_decref(request->answer);
     vm_release(request->vm);
     set_held(request, 0);
+    token_release(request->token);
 }

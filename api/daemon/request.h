@@ -3,26 +3,37 @@
 
 #include "api/daemon/fields.h"
 #include "api/daemon/fleet.h"
+#include "api/daemon/peer.h"
+#include "base/relay.h"
 
 #define REQUEST_PARAMETERS_MAX 2
 
 /* What runs on the client's socket after a 101. `early` is what had been read from it already. */
 struct tunnel {
-    void (*run)(void *context, int fd, struct span early);
+    struct traffic (*run)(void *context, int fd, struct span early);
     void (*close)(void *context);
     void *context;
 };
 
 struct request {
     struct fleet *fleet;
-    const char *method;
+    struct peer peer;
+    struct token *token; /* NULL for the operator, once it is `admitted` */
+    struct visit visit;
+    bool admitted;
+    bool unrecorded; /* a refusal that the audit log has no room for */
+    uint64_t started_us;
+    struct traffic traffic; /* of bodies and tunnels */
+
+    char method[16];
     char *path;
+    const struct route *route;
     char *parameters[REQUEST_PARAMETERS_MAX]; /* for the {…} of the route's path */
     struct vm *vm;                            /* for its {vm} */
     json_t *query, *body;                     /* checked against the endpoint's tables */
     int client_fd;                            /* only to be polled for a hang-up */
 
-    json_t *answer; /* what respond_json was given */
+    json_t *answer; /* what respond_json was given, or how a stream ended */
     struct MHD_Response *response;
     unsigned status;
     bool streams; /* the response is a stream or a tunnel */
@@ -56,13 +67,17 @@ static inline struct error *request_read_callback(void *request, struct span *pi
     return request_read(request, piece);
 }
 
-/* Counts bytes that are in memory until the request ends. Fails if all requests hold too many. */
+/* Counts bytes that are in memory until the request ends. Fails if all requests, or those of its
+ * token, hold too many. */
 MUST_CHECK struct error *request_hold(struct request *request, size_t bytes);
 uint64_t request_held_limit(void);
 
 /* Runs `import` as one of the LIMIT_IMPORTS that may be under way at once. */
 MUST_CHECK struct error *request_import(struct request *request,
                                         struct error *(*import)(struct request *request));
+
+/* Takes `value`. */
+void request_set_answer(struct request *request, json_t *value);
 
 /* Takes `value`, which is NULL if making it ran out of memory. */
 MUST_CHECK struct error *respond_json(struct request *request, json_t *value);

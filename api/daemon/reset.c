@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "api/daemon/access/ceilings.h"
 #include "api/daemon/fleet.h"
 #include "api/daemon/lifecycle.h"
 #include "api/daemon/snapshots.h"
@@ -22,10 +23,12 @@ static bool is_head(const struct vm *vm, const struct target *target)
     return text_equal(target->layer.text, vm->head.text);
 }
 
-static struct error *find_snapshot(struct vm *vm, const char *key, struct target *target)
+static struct error *find_snapshot(struct vm *vm, const struct token *token, const char *key,
+                                   struct target *target)
 {
     AUTO_JSON json_t *snapshot = NULL;
-    TRY(snapshots_find(vm->fleet->store, key, &snapshot));
+    TRY(snapshots_find(vm->fleet->store, token, key, &snapshot));
+    TRY(ceilings_check_reset(token, vm, snapshot));
     TRY(error_wrap(spec_check_same_machine(vm->spec.record, json_object_get(snapshot, "spec")),
                    "the snapshot \"%s\" is of another tree", key));
     target->layer = layer_name_from_text(json_text_at(snapshot, "layer"));
@@ -34,12 +37,15 @@ static struct error *find_snapshot(struct vm *vm, const char *key, struct target
 }
 
 /* `next_head` keeps the layer, and has a daemon that follows a crash finish the reset. */
-static struct error *choose_target(struct vm *vm, const char *key, struct target *target)
+static struct error *choose_target(struct vm *vm, const struct token *token, const char *key,
+                                   struct target *target)
 {
     struct store *store = vm->fleet->store;
     HOLD(&store->lock);
-    if (key || vm->snapshot.text[0])
-        TRY(find_snapshot(vm, key ? key : vm->snapshot.text, target));
+    if (key)
+        TRY(find_snapshot(vm, token, key, target));
+    else if (vm->snapshot.text[0]) /* whoever took it, it holds only what the VM has been */
+        TRY(find_snapshot(vm, NULL, vm->snapshot.text, target));
     else if (vm->origin.text[0])
         target->layer = vm->origin;
     else
@@ -152,14 +158,14 @@ static struct error *go_to(struct vm *vm, const struct target *target, bool chec
     return TAKE(error);
 }
 
-struct error *reset_vm(struct vm *vm, const json_t *request)
+struct error *reset_vm(struct vm *vm, const struct token *token, const json_t *request)
 {
     struct target target = {0};
     HOLD(&vm->turn);
     TRY(vm_check_exists(vm));
     TRY(spec_check_savable(&vm->spec));
     TRY(vm_advance_head(vm));
-    TRY(choose_target(vm, json_text_at(request, "snapshot"), &target));
+    TRY(choose_target(vm, token, json_text_at(request, "snapshot"), &target));
 
     struct error *error = go_to(vm, &target, json_true_at(request, "check"));
     if (!error)

@@ -5,4 +5,4 @@
 
 /* Serves the body of POST /v1/vms/{vm}/reset. A paused VM stays paused; any other runs afterwards.
  */
-MUST_CHECK struct error *reset_vm(struct vm *vm, const json_t *request);
+MUST_CHECK struct error *reset_vm(struct vm *vm, const struct token *token, const json_t *request);

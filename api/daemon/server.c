@@ -2,287 +2,217 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <microhttpd.h>
-#include <strings.h>
+#include <sys/resource.h>
 
 #include "api/daemon/bounds.h"
-#include "api/daemon/idempotency.h"
+#include "api/daemon/exchange.h"
 #include "api/daemon/idlers.h"
-#include "api/daemon/routes.h"
-#include "api/daemon/upload.h"
-#include "base/text.h"
+#include "api/daemon/tls_door.h"
 #include "base/thread.h"
 
 /* For headers and one piece of a body. The library clears it after each request. */
 #define CONNECTION_MEMORY_BYTES (128 * KIB)
 
-struct server {
+static const char *const listener_names[] = {
+    [LISTENER_OPERATOR] = "operator", [LISTENER_TOKEN] = "token", [LISTENER_TLS] = "tls"};
+
+struct listener {
+    struct server *server;
+    enum listener_kind kind;
     struct MHD_Daemon *library;
+    struct gate gate;
+    struct idlers idlers;    /* that have been let in before */
+    struct idlers strangers; /* that have not, and so cannot push out those */
+};
+
+struct server {
     struct fleet *fleet;
     struct idempotency idempotency;
-    struct idlers idlers;
+    struct listener listeners[LISTENER_COUNT];
+    struct tls_door *tls_door;
 };
 
-/* A request, from its headers to the end of its response. */
-struct exchange {
-    struct server *server;
-    struct request request;
-    const struct endpoint *endpoint;
-    struct buffer body;
-    struct error *error; /* to be answered; the rest of the body is read and dropped */
+struct connection {
+    struct idler idler;
+    struct peer peer;
+    bool is_stranger; /* it has yet to show a live token, or its last request had none */
 };
 
-static enum MHD_Result add_parameter(void *argument, enum MHD_ValueKind kind, const char *name,
-                                     size_t name_size, const char *value, size_t value_size)
+static struct connection *connection_of(struct MHD_Connection *handle)
 {
-    struct exchange *exchange = argument;
-    if (name_size)
-        exchange->error =
-            fields_add_parameter(exchange->endpoint->query, exchange->request.query, name,
-                                 (struct span){(const uint8_t *)value, value_size});
-    return exchange->error ? MHD_NO : MHD_YES;
+    return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
-static struct error *parse_query(struct exchange *exchange)
+static unsigned timeout_s(const struct listener *listener, bool for_stranger)
 {
-    struct request *request = &exchange->request;
-    request->query = json_object();
-    if (!request->query)
-        return error_no_memory();
-    MHD_get_connection_values_n(request->connection, MHD_GET_ARGUMENT_KIND, add_parameter,
-                                exchange);
-    TRY(TAKE(exchange->error));
-    return fields_check(exchange->endpoint->query, request->query);
-}
-
-static struct error *check_body_size(const struct endpoint *endpoint, uint64_t size)
-{
-    size_t limit = endpoint->body_max ? endpoint->body_max : LIMIT_BODY_BYTES;
-    if (size > limit)
-        return error_input("too_large", "the body is over this route's limit of %zu bytes", limit);
-    return NULL;
-}
-
-static void handle_upload(void *argument)
-{
-    struct exchange *exchange = argument;
-    exchange->error = route_handle(exchange->endpoint, &exchange->request);
-}
-
-/* All that can be done with the headers alone. */
-static struct error *begin(struct exchange *exchange)
-{
-    struct request *request = &exchange->request;
-    if (!request->path)
-        return error_no_memory();
-    TRY(route_find(request, &exchange->endpoint));
-    TRY(parse_query(exchange));
-    if (exchange->endpoint->uploads)
-        return upload_start(handle_upload, exchange, &request->upload);
-    uint64_t size;
-    const char *length = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
-    return length && text_to_number(length, 10, &size) ? check_body_size(exchange->endpoint, size)
-                                                       : NULL;
-}
-
-static void take_piece(struct exchange *exchange, struct span piece)
-{
-    if (exchange->request.upload) {
-        upload_give(exchange->request.upload, piece);
-    } else if (!exchange->error) {
-        exchange->error = check_body_size(exchange->endpoint, exchange->body.size + piece.size);
-        if (!exchange->error)
-            exchange->error = request_hold(&exchange->request, piece.size);
-        if (exchange->error)
-            buffer_release(&exchange->body);
-        else
-            buffer_append(&exchange->body, piece.data, piece.size);
-    }
-}
-
-static struct error *handle_json(struct exchange *exchange)
-{
-    const struct endpoint *endpoint = exchange->endpoint;
-    struct request *request = &exchange->request;
-    if (exchange->body.failed)
-        return error_no_memory();
-    TRY(fields_parse(endpoint->body, buffer_span(&exchange->body), &request->body));
-    buffer_release(&exchange->body);
-    const char *key = endpoint->creates ? request_header(request, "Idempotency-Key") : NULL;
-    return key ? idempotency_handle(&exchange->server->idempotency, key, endpoint, request)
-               : route_handle(endpoint, request);
-}
-
-static void end_upload(struct request *request, bool whole)
-{
-    if (request->upload)
-        upload_end(request->upload, whole);
-    request->upload = NULL;
-}
-
-static enum MHD_Result answer(struct exchange *exchange)
-{
-    struct request *request = &exchange->request;
-    if (request->upload)
-        end_upload(request, true);
-    else if (!exchange->error)
-        exchange->error = handle_json(exchange);
-
-    if (exchange->error) {
-        respond_error(request, TAKE(exchange->error));
-    } else if (!request->response) {
-        request->status = MHD_HTTP_NO_CONTENT;
-        request->response = MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT);
-    } else if (!request->status) {
-        request->status = exchange->endpoint->creates ? MHD_HTTP_CREATED : MHD_HTTP_OK;
-    }
-    json_decref(TAKE(request->answer));
-    if (!request->response)
-        return MHD_NO;
-    return MHD_queue_response(request->connection, request->status, request->response);
-}
-
-/* A client that asks before it sends its body can be refused at once. Others must finish first. */
-static enum MHD_Result on_headers(struct exchange *exchange)
-{
-    struct request *request = &exchange->request;
-    struct error *error = begin(exchange);
-    if (error)
-        exchange->error = error;
-    const char *expectation = request_header(request, MHD_HTTP_HEADER_EXPECT);
-    bool settled = error || (request->upload && !upload_is_wanted(request->upload));
-    if (settled && expectation && strcasecmp(expectation, "100-continue") == 0)
-        return answer(exchange);
-    return MHD_YES;
-}
-
-static enum MHD_Result advance(struct server *server, struct MHD_Connection *connection,
-                               const char *path, const char *method, const char *piece,
-                               size_t *piece_size, void **state)
-{
-    struct exchange *exchange = *state;
-    if (!exchange) {
-        *state = exchange = calloc(1, sizeof *exchange);
-        if (!exchange)
-            return MHD_NO;
-        exchange->server = server;
-        exchange->request = (struct request){
-            .fleet = server->fleet,
-            .method = method,
-            .path = strdup(path),
-            .connection = connection,
-            .client_fd =
-                MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
-        };
-        return on_headers(exchange);
-    }
-    if (!*piece_size)
-        return answer(exchange);
-    take_piece(exchange, (struct span){(const uint8_t *)piece, *piece_size});
-    *piece_size = 0;
-    return MHD_YES;
+    unsigned usual = listener->server->fleet->settings.client_timeout_s;
+    return for_stranger ? MIN(usual, (unsigned)LIMIT_STRANGER_S) : usual;
 }
 
 /* The clock starts anew, and runs only while it is the client's turn. */
-static void set_timeout(const struct server *server, struct MHD_Connection *connection, bool runs)
+static void set_timeout(const struct listener *listener, struct MHD_Connection *handle, bool runs)
 {
-    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    MHD_set_connection_option(handle, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     if (runs)
-        MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                                  server->fleet->settings.client_timeout_s);
+        MHD_set_connection_option(handle, MHD_CONNECTION_OPTION_TIMEOUT,
+                                  timeout_s(listener, connection_of(handle)->is_stranger));
 }
 
-static void set_idle(struct server *server, struct MHD_Connection *connection, bool idle)
+static void set_idle(struct listener *listener, struct connection *connection, bool idle)
 {
-    struct idler *idler =
-        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-    if (idler)
-        (idle ? idlers_add : idlers_remove)(&server->idlers, idler);
+    struct idlers *idlers = connection->is_stranger ? &listener->strangers : &listener->idlers;
+    (idle ? idlers_add : idlers_remove)(idlers, &connection->idler);
 }
 
-static enum MHD_Result on_request(void *argument, struct MHD_Connection *connection,
-                                  const char *path, const char *method, const char *version,
-                                  const char *piece, size_t *piece_size, void **state)
+static enum MHD_Result begin(struct listener *listener, struct MHD_Connection *handle,
+                             const char *method, const char *path, void **state)
 {
-    struct server *server = argument;
-    set_idle(server, connection, false);
-    enum MHD_Result result = advance(server, connection, path, method, piece, piece_size, state);
+    struct connection *connection = connection_of(handle);
+    struct exchange *exchange = *state = malloc(sizeof *exchange);
+    if (!exchange)
+        return MHD_NO;
+    *exchange = (struct exchange){
+        .request = {listener->server->fleet, .connection = handle,
+                    .client_fd = connection->idler.fd, .peer = connection->peer},
+        .gate = &listener->gate,
+        .idempotency = &listener->server->idempotency,
+    };
+    enum MHD_Result result = exchange_begin(exchange, method, path);
+    connection->is_stranger = !exchange->request.admitted;
+    return result;
+}
+
+static enum MHD_Result on_request(void *argument, struct MHD_Connection *handle, const char *path,
+                                  const char *method, const char *version, const char *piece,
+                                  size_t *piece_size, void **state)
+{
+    struct listener *listener = argument;
+    struct connection *connection = connection_of(handle);
+    if (!connection)
+        return MHD_NO;
+    set_idle(listener, connection, false);
+    enum MHD_Result result =
+        *state ? exchange_advance(*state, (struct span){(const uint8_t *)piece, *piece_size})
+               : begin(listener, handle, method, path, state);
+    *piece_size = 0;
     const struct exchange *exchange = *state;
     if (!exchange)
         return result;
     /* A client that stops within a JSON body has set nothing going yet, and counts as idle. */
     const struct request *request = &exchange->request;
-    set_idle(server, connection, !request->upload && !request->response);
-    set_timeout(server, connection, !request->streams);
+    set_idle(listener, connection,
+             connection->is_stranger || (!request->upload && !request->response));
+    set_timeout(listener, handle, !request->streams);
     return result;
 }
 
-static void on_connection(void *argument, struct MHD_Connection *connection, void **context,
+static void on_connection(void *argument, struct MHD_Connection *handle, void **context,
                           enum MHD_ConnectionNotificationCode event)
 {
-    struct server *server = argument;
-    struct idler *idler = *context;
-    if (event == MHD_CONNECTION_NOTIFY_STARTED && (*context = idler = calloc(1, sizeof *idler))) {
-        idler->fd =
-            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-        idlers_add(&server->idlers, idler);
-    } else if (idler) {
-        idlers_remove(&server->idlers, idler);
+    struct listener *listener = argument;
+    struct connection *connection = *context;
+    if (event == MHD_CONNECTION_NOTIFY_STARTED &&
+        (*context = connection = malloc(sizeof *connection))) {
+        const char *name = listener_names[listener->kind];
+        int fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        *connection = (struct connection){{.fd = fd}, .is_stranger = listener->gate.requires_token};
+        connection->peer =
+            listener->kind == LISTENER_TLS
+                ? peer_of_address(
+                      name, MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
+                                ->client_addr)
+                : peer_of_unix_socket(name, fd);
+        set_idle(listener, connection, true);
+    } else if (connection) {
+        set_idle(listener, connection, false);
         free(TAKE(*context));
     }
 }
 
-static void on_completion(void *argument, struct MHD_Connection *connection, void **state,
+static void on_completion(void *argument, struct MHD_Connection *handle, void **state,
                           enum MHD_RequestTerminationCode how)
 {
     struct exchange *exchange = TAKE(*state);
     if (!exchange)
         return;
-    bool stays = how == MHD_REQUEST_TERMINATED_COMPLETED_OK &&
-                 exchange->request.status != MHD_HTTP_SWITCHING_PROTOCOLS;
-    set_idle(exchange->server, connection, stays);
+    bool whole = how == MHD_REQUEST_TERMINATED_COMPLETED_OK;
+    bool stays = whole && exchange->request.status != MHD_HTTP_SWITCHING_PROTOCOLS;
+    set_idle(argument, connection_of(handle), stays);
     if (stays)
-        set_timeout(exchange->server, connection, true);
-    end_upload(&exchange->request, false);
-    request_release(&exchange->request);
-    buffer_release(&exchange->body);
-    error_free(exchange->error);
-    free(exchange);
+        set_timeout(argument, handle, true);
+    exchange_free(exchange, whole);
 }
 
-struct error *server_start(struct fleet *fleet, int listener, struct server **server)
+static void receive_tls(void *context, int fd, const struct sockaddr *peer, socklen_t size)
 {
-    AUTO_FREE struct server *new = malloc(sizeof *new);
-    if (!new)
-        return error_no_memory();
-    *new = (struct server){.fleet = fleet, .idempotency = IDEMPOTENCY_INITIALIZER};
-    idlers_init(&new->idlers);
-    int own_listener = fcntl(listener, F_DUPFD_CLOEXEC, 0);
-    if (own_listener < 0)
+    const struct listener *listener = context;
+    MHD_add_connection(listener->library, fd, peer, size);
+}
+
+size_t server_token_connections(void)
+{
+    struct rlimit descriptors = {RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    return MIN(descriptors.rlim_cur / 8, (rlim_t)LIMIT_HTTP_CONNECTIONS);
+}
+
+/* With `fd` -1, it serves the connections that it is handed. */
+static struct error *start_listener(struct server *server, enum listener_kind kind, int fd)
+{
+    struct listener *listener = &server->listeners[kind];
+    bool requires_token = kind != LISTENER_OPERATOR;
+    size_t most = requires_token ? server_token_connections() : LIMIT_HTTP_CONNECTIONS;
+    *listener =
+        (struct listener){server, kind, .gate = {requires_token, PTHREAD_MUTEX_INITIALIZER}};
+    idlers_init(&listener->idlers, requires_token ? most / 4 : idlers_limit());
+    idlers_init(&listener->strangers, MIN(most / 4, idlers_limit()));
+    int own_fd = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (fd >= 0 && own_fd < 0)
         return error_host(errno, "duplicate the listening socket");
 
     struct MHD_OptionItem options[] = {
-        {MHD_OPTION_LISTEN_SOCKET, own_listener},
-        {MHD_OPTION_CONNECTION_LIMIT, LIMIT_HTTP_CONNECTIONS},
-        {MHD_OPTION_CONNECTION_TIMEOUT, fleet->settings.client_timeout_s},
+        {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)most},
+        {MHD_OPTION_CONNECTION_TIMEOUT, timeout_s(listener, requires_token)},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY_BYTES},
         {MHD_OPTION_THREAD_STACK_SIZE, 4 * THREAD_STACK_BYTES},
         {MHD_OPTION_SIGPIPE_HANDLED_BY_APP, true},
+        {fd < 0 ? MHD_OPTION_END : MHD_OPTION_LISTEN_SOCKET, own_fd},
         {MHD_OPTION_END},
     };
-    new->library = MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD |
-                                        MHD_USE_ITC | MHD_ALLOW_UPGRADE,
-                                    0, NULL, NULL, on_request, new, MHD_OPTION_NOTIFY_COMPLETED,
-                                    on_completion, NULL, MHD_OPTION_NOTIFY_CONNECTION,
-                                    on_connection, new, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
-    if (!new->library)
-        return error_host(errno, "start the HTTP server");
+    listener->library = MHD_start_daemon(
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
+            MHD_ALLOW_UPGRADE | (fd < 0 ? MHD_USE_NO_LISTEN_SOCKET : 0),
+        0, NULL, NULL, on_request, listener, MHD_OPTION_NOTIFY_COMPLETED, on_completion, listener,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, listener, MHD_OPTION_ARRAY, options,
+        MHD_OPTION_END);
+    return listener->library ? NULL : error_host(errno, "start the HTTP server");
+}
+
+DEFINE_AUTO(struct server *, server_stop)
+
+struct error *server_start(struct fleet *fleet, const struct listeners *listeners,
+                           struct server **server)
+{
+    AUTO(server_stop) struct server *new = calloc(1, sizeof *new);
+    if (!new)
+        return error_no_memory();
+    new->fleet = fleet;
+    new->idempotency = (struct idempotency)IDEMPOTENCY_INITIALIZER;
+    for (enum listener_kind kind = 0; kind < LISTENER_COUNT; kind++)
+        if (listeners->fds[kind] >= 0)
+            TRY(start_listener(new, kind, kind == LISTENER_TLS ? -1 : listeners->fds[kind]));
+    if (listeners->fds[LISTENER_TLS] >= 0)
+        TRY(tls_door_open(listeners->fds[LISTENER_TLS], listeners->tls, server_token_connections(),
+                          receive_tls, &new->listeners[LISTENER_TLS], &new->tls_door));
     *server = TAKE(new);
     return NULL;
 }
 
 void server_stop(struct server *server)
 {
-    MHD_stop_daemon(server->library);
+    tls_door_close(server->tls_door);
+    for (size_t i = 0; i < LISTENER_COUNT; i++)
+        if (server->listeners[i].library)
+            MHD_stop_daemon(server->listeners[i].library);
     free(server);
 }

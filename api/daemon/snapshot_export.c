@@ -1,5 +1,6 @@
 #include "api/daemon/snapshot_export.h"
 
+#include "api/daemon/access/ceilings.h"
 #include "api/daemon/images.h"
 #include "api/daemon/snapshot_digest.h"
 #include "api/daemon/snapshots.h"
@@ -57,13 +58,14 @@ static struct error *count_shared_layers(struct store *store, struct consignment
     return NULL;
 }
 
-static struct error *gather(struct store *store, const char *key, const char *base, bool with_image,
-                            struct consignment *consignment)
+static struct error *gather(struct store *store, const struct token *token, const char *key,
+                            const char *base, bool with_image, struct consignment *consignment)
 {
     HOLD(&store->lock);
-    TRY(snapshots_find(store, key, &consignment->snapshot));
+    TRY(snapshots_find(store, token, key, &consignment->snapshot));
+    TRY(ceilings_check_export(token, consignment->snapshot));
     if (base) {
-        TRY(snapshots_find(store, base, &consignment->base));
+        TRY(snapshots_find(store, token, base, &consignment->base));
         TRY(check_descent(store, consignment));
         TRY(count_shared_layers(store, consignment));
     } else if (with_image) {
@@ -83,12 +85,12 @@ static struct error *add_merged(struct store *store, struct consignment *consign
                        *fd, &stored);
 }
 
-struct error *snapshot_export(struct store *store, const char *key, const char *base,
-                              bool with_image, struct parcel_writer **writer)
+struct error *snapshot_export(struct store *store, const struct token *token, const char *key,
+                              const char *base, bool with_image, struct parcel_writer **writer)
 {
     __attribute__((cleanup(consignment_close))) struct consignment consignment = {
         .fds = {-1, -1, -1}};
-    TRY(gather(store, key, base, with_image, &consignment));
+    TRY(gather(store, token, key, base, with_image, &consignment));
     TRY(add_merged(store, &consignment, consignment.chain.memory));
     TRY(add_merged(store, &consignment, consignment.chain.disk));
 

@@ -2,10 +2,12 @@
  * layers. */
 #pragma once
 
+#include "api/daemon/access/token.h"
 #include "api/daemon/parcel.h"
 #include "api/daemon/store.h"
 
 /* With `base`, an ancestor that the receiver has, it holds only what came after that, and no image.
  */
-MUST_CHECK struct error *snapshot_export(struct store *store, const char *key, const char *base,
-                                         bool with_image, struct parcel_writer **writer);
+MUST_CHECK struct error *snapshot_export(struct store *store, const struct token *token,
+                                         const char *key, const char *base, bool with_image,
+                                         struct parcel_writer **writer);

@@ -1,10 +1,14 @@
 #include "api/daemon/snapshot_import.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 
+#include "api/daemon/access/ceilings.h"
+#include "api/daemon/access/usage.h"
 #include "api/daemon/bounds.h"
 #include "api/daemon/fields.h"
 #include "api/daemon/images.h"
+#include "api/daemon/kernels.h"
 #include "api/daemon/snapshot_digest.h"
 #include "api/daemon/snapshots.h"
 #include "api/daemon/vm_limits.h"
@@ -14,6 +18,9 @@
 #include "rootfs/import/import.h"
 
 #define DIGEST_LENGTH 64
+
+/* Headers and indexes travel too. The exact count against a quota comes at the end. */
+#define LAYER_OVERHEAD_BYTES (4 * MIB)
 
 static const struct field drive_fields[] = {
     {"path", FIELD_TEXT, 1, LIMIT_PATH_BYTES, .required = true},
@@ -32,10 +39,17 @@ static const struct field config_fields[] = {
     {0},
 };
 
+static const struct field kernel_fields[] = {
+    {"name", FIELD_TEXT, 0, LIMIT_PATH_BYTES, .required = true},
+    {"digest", FIELD_TEXT, KERNEL_DIGEST_LENGTH, KERNEL_DIGEST_LENGTH, .required = true},
+    {0},
+};
+
 static const struct field spec_fields[] = {
     {"image", FIELD_TEXT, 1, LIMIT_PATH_BYTES, .required = true},
     {"image_digest", FIELD_TEXT, DIGEST_LENGTH, DIGEST_LENGTH, .required = true},
     {"image_config", FIELD_OBJECT, .members = config_fields, .required = true},
+    {"kernel", FIELD_OBJECT, .members = kernel_fields},
     {"env", FIELD_MAP, 0, LIMIT_BODY_BYTES, .required = true},
     {"drives", FIELD_OBJECTS, 0, MACHINE_DRIVES_MAX, .members = drive_fields, .required = true},
     {"vcpus", FIELD_INTEGER, 1, MACHINE_VCPUS_MAX, .required = true},
@@ -59,13 +73,14 @@ static const struct field manifest_fields[] = {
 /* An import under way. Its files have no names until the last step. */
 struct arrival {
     struct fleet *fleet;
+    const struct token *token;
     json_t *manifest;
     const char *name;
     struct spec spec;
     json_t *base;            /* its row, or NULL */
     struct open_chain chain; /* the base's layers, and then the new one */
     int image;
-    uint64_t bytes;
+    uint64_t bytes, image_bytes; /* the second only if the image came with it */
 };
 
 static void arrival_close(struct arrival *arrival)
@@ -75,6 +90,36 @@ static void arrival_close(struct arrival *arrival)
     spec_release(&arrival->spec);
     open_chain_close(&arrival->chain);
     fd_close(&arrival->image);
+}
+
+/* Whether the token could get at the image without this archive. */
+static struct error *knows_image(const struct arrival *arrival, bool *known)
+{
+    struct store *store = arrival->fleet->store;
+    AUTO_JSON json_t *snapshot = NULL;
+    if (arrival->token)
+        TRY(snapshots_find_image(store, arrival->token, arrival->spec.image_digest, &snapshot));
+    *known = !arrival->token || snapshot;
+    return *known ? NULL
+                  : images_have_digest(store, arrival->token, arrival->spec.image_digest, known);
+}
+
+/* A manifest is the sender's word, and must not open what a create would not. */
+static struct error *check_rights(const struct arrival *arrival)
+{
+    bool known;
+    if (!arrival->token)
+        return NULL;
+    if (json_array_size(arrival->spec.drives))
+        return error_input("operator_only", "only the operator can import a snapshot with drives");
+    if (ceilings_admit_own_images(arrival->token))
+        return NULL;
+    TRY(images_prepare(arrival->fleet->store, arrival->fleet->settings.assets,
+                       arrival->spec.image));
+    TRY(knows_image(arrival, &known));
+    return known ? NULL
+                 : error_input("over_ceiling",
+                               "the snapshot's image is not within the token's ceilings");
 }
 
 static struct error *check_manifest(struct arrival *arrival)
@@ -89,7 +134,8 @@ static struct error *check_manifest(struct arrival *arrival)
     TRY(spec_check_savable(&arrival->spec));
     if (!arrival->name)
         arrival->name = json_text_at(arrival->manifest, "name");
-    return snapshots_check_name(arrival->fleet->store, arrival->name);
+    TRY(check_rights(arrival));
+    return snapshots_check_name(arrival->fleet->store, arrival->token, arrival->name);
 }
 
 static struct error *open_base(struct arrival *arrival)
@@ -99,11 +145,10 @@ static struct error *open_base(struct arrival *arrival)
     if (!digest)
         return NULL;
     HOLD(&store->lock);
-    TRY(store_row(store, &arrival->base, "SELECT * FROM snapshots WHERE digest = ?1 AND owner = ''",
-                  "s", digest));
+    TRY(snapshots_find_digest(store, arrival->token, digest, &arrival->base));
     if (!arrival->base)
         return error_input(
-            "base_missing",
+            arrival->token ? "snapshot_not_found" : "base_missing",
             "the archive builds on the snapshot with the digest %s: import that first", digest);
     return layers_open(store, json_text_at(arrival->base, "layer"), &arrival->chain);
 }
@@ -114,8 +159,10 @@ static struct error *open_present_image(struct arrival *arrival)
     const struct spec *spec = &arrival->spec;
     if (!arrival->base)
         TRY(images_prepare(store, arrival->fleet->settings.assets, spec->image));
+    bool known;
+    TRY(knows_image(arrival, &known));
     AUTO(error_free) struct error *error = images_open(store, spec->image_digest, &arrival->image);
-    if (error && error->errnum == ENOENT)
+    if (!known || (error && error->errnum == ENOENT))
         return error_input(
             "image_missing",
             "the archive leaves out its image, \"%s\" with the digest %s, which is not here",
@@ -132,7 +179,13 @@ static struct error *receive_image(struct arrival *arrival, struct parcel_reader
     if (!text_equal(digest.text, arrival->spec.image_digest))
         return error_input("digest_mismatch", "the image has the digest %s, not %s", digest.text,
                            arrival->spec.image_digest);
-    return fsync(arrival->image) < 0 ? error_host(errno, "sync the image") : NULL;
+    struct stat status;
+    bool known;
+    if (fsync(arrival->image) < 0 || fstat(arrival->image, &status) < 0)
+        return error_host(errno, "sync the image");
+    TRY(images_have_digest(arrival->fleet->store, arrival->token, digest.text, &known));
+    arrival->image_bytes = known ? 0 : (uint64_t)status.st_blocks * S_BLKSIZE;
+    return NULL;
 }
 
 /* The layer gets an id of our own, so that no sender can choose what it stands for here. */
@@ -150,12 +203,14 @@ static struct error *receive_layer(struct arrival *arrival, struct parcel_reader
     return fsync(*fd) < 0 ? error_host(errno, "sync a layer") : NULL;
 }
 
-static struct error *receive(struct arrival *arrival, struct parcel_reader *reader)
+static struct error *receive(struct arrival *arrival, struct parcel_reader *reader, uint64_t room)
 {
     struct open_chain *chain = &arrival->chain;
     TRY(open_base(arrival));
+    parcel_reader_allow(reader, room + LAYER_OVERHEAD_BYTES);
     TRY(json_true_at(arrival->manifest, "has_image") ? receive_image(arrival, reader)
                                                      : open_present_image(arrival));
+    parcel_reader_allow(reader, room + LAYER_OVERHEAD_BYTES);
     TRY(open_chain_extend(chain));
     TRY(random_bytes(&chain->id, sizeof chain->id));
     TRY(receive_layer(arrival, reader, LAYER_MEMORY, &chain->memory[chain->depth - 1]));
@@ -223,21 +278,24 @@ static struct error *record(struct arrival *arrival, const struct id *id, const 
     AUTO_JSON json_t *base = NULL;
     HOLD(&store->lock);
     if (arrival->base)
-        TRY(error_wrap(snapshots_find(store, json_text_at(arrival->base, "id"), &base),
+        TRY(error_wrap(snapshots_find(store, NULL, json_text_at(arrival->base, "id"), &base),
                        "the base was deleted meanwhile"));
     TRY(store_run(
         store, "INSERT INTO layers (id, parent, sealed, bytes, untidy) VALUES (?1, ?2, 1, ?3, 1)",
         "ssi", layer, json_text_at(base, "layer"), (int64_t)arrival->bytes));
     TRY(give_names(arrival, layer));
-    return store_run(
+    TRY(store_run(
         store,
-        "INSERT INTO snapshots (id, name, parent, layer, image_digest, spec, labels, digest,"
-        "  bytes, pause_us, durable, created_ms) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, 0, 1, "
-        "?10)",
-        "sssssjjsii", id->text, arrival->name, json_text_at(base, "id"), layer,
+        "INSERT INTO snapshots (id, name, parent, layer, image_digest, spec, labels, digest, bytes,"
+        "  pause_us, durable, created_ms, owner, image_bytes, imposed) "
+        "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, 0, 1, ?10, ?11, ?12,"
+        "  coalesce((SELECT imposed FROM snapshots WHERE id = ?3), '{}'))",
+        "sssssjjsiisi", id->text, arrival->name, json_text_at(base, "id"), layer,
         arrival->spec.image_digest, arrival->spec.record,
         json_object_get(arrival->manifest, "labels"), json_text_at(arrival->manifest, "digest"),
-        (int64_t)arrival->bytes, unix_now_ms());
+        (int64_t)arrival->bytes, unix_now_ms(), token_owner(arrival->token),
+        (int64_t)arrival->image_bytes));
+    return usage_check_snapshots(store, arrival->token, 0, &(uint64_t){0});
 }
 
 static struct error *settle(struct arrival *arrival, json_t **snapshot)
@@ -254,24 +312,27 @@ static struct error *settle(struct arrival *arrival, json_t **snapshot)
     if (!error)
         error = store_sync(store);
     if (error) {
-        error_free(snapshots_delete(store, id.text));
+        error_free(snapshots_delete(store, NULL, id.text));
         layers_release(store, layer.text);
         images_release(store, arrival->spec.image_digest);
         return error;
     }
     store_announce_chores(store);
-    return snapshots_find(store, id.text, snapshot);
+    return snapshots_find(store, NULL, id.text, snapshot);
 }
 
-struct error *snapshot_import(struct fleet *fleet, parcel_input *input, void *context,
-                              const char *name, json_t **snapshot)
+struct error *snapshot_import(struct fleet *fleet, const struct token *token, parcel_input *input,
+                              void *context, const char *name, json_t **snapshot)
 {
-    __attribute__((cleanup(arrival_close))) struct arrival arrival = {fleet, .name = name,
+    __attribute__((cleanup(arrival_close))) struct arrival arrival = {fleet, token, .name = name,
                                                                       .image = -1};
     AUTO(parcel_reader_free) struct parcel_reader *reader = NULL;
+    uint64_t room;
+    TRY(ceilings_check_unbound(token, "import a snapshot"));
+    TRY(usage_check_snapshots(fleet->store, token, 1, &room));
     TRY(parcel_reader_new(input, context, &arrival.manifest, &reader));
     TRY(check_manifest(&arrival));
-    TRY(receive(&arrival, reader));
+    TRY(receive(&arrival, reader, room));
     TRY(try_restoring(&arrival));
     return settle(&arrival, snapshot);
 }

@@ -5,5 +5,6 @@
 #include "api/daemon/parcel.h"
 
 /* Returns the new row. It is called `name`, or with NULL what it was called where it came from. */
-MUST_CHECK struct error *snapshot_import(struct fleet *fleet, parcel_input *input, void *context,
-                                         const char *name, json_t **snapshot);
+MUST_CHECK struct error *snapshot_import(struct fleet *fleet, const struct token *token,
+                                         parcel_input *input, void *context, const char *name,
+                                         json_t **snapshot);

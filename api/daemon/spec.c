@@ -183,6 +183,9 @@ struct error *spec_describe(const json_t *record, json_t *description)
     for (size_t i = 0; i < ARRAY_SIZE(shown); i++)
         TRY(json_put(description, shown[i], json_incref(json_object_get(record, shown[i]))));
 
+    json_t *kernel = json_object_get(record, "kernel");
+    TRY(json_put(description, "kernel", kernel ? json_incref(kernel) : json_null()));
+
     json_t *drives = json_deep_copy(json_object_get(record, "drives")), *drive;
     size_t index;
     json_array_foreach(drives, index, drive)

@@ -69,6 +69,25 @@ static const char *const migrations[] = {
     "ALTER TABLE vms ADD COLUMN limits JSON NOT NULL DEFAULT '{}';",
 
     "ALTER TABLE layers ADD COLUMN sync_failed INTEGER NOT NULL DEFAULT 0;",
+
+    "CREATE TABLE tokens ("
+    "  id TEXT PRIMARY KEY, name TEXT, hash TEXT NOT NULL UNIQUE, terms JSON NOT NULL, vm TEXT,"
+    "  ends_vms INTEGER NOT NULL, created_ms INTEGER NOT NULL, expires_ms INTEGER NOT NULL,"
+    "  ended TEXT, vcpu_ms INTEGER NOT NULL DEFAULT 0, memory_mib_ms INTEGER NOT NULL DEFAULT 0,"
+    "  requests INTEGER NOT NULL DEFAULT 0, bytes_received INTEGER NOT NULL DEFAULT 0,"
+    "  bytes_sent INTEGER NOT NULL DEFAULT 0);"
+    "CREATE UNIQUE INDEX live_names ON tokens (name) WHERE ended IS NULL;"
+    "CREATE INDEX live_tokens ON tokens (expires_ms) WHERE ended IS NULL;"
+    "CREATE INDEX ended_tokens ON tokens (expires_ms) WHERE ended IS NOT NULL;"
+    "CREATE INDEX tokens_by_name ON tokens (name);"
+    "CREATE INDEX tokens_by_vm ON tokens (vm);"
+    "ALTER TABLE vms ADD COLUMN rules JSON NOT NULL DEFAULT '[]';"
+    "ALTER TABLE vms ADD COLUMN rules_imposed INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE vms ADD COLUMN network_imposed INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE vms ADD COLUMN charged_from_ms INTEGER;"
+    "ALTER TABLE snapshots ADD COLUMN imposed JSON NOT NULL DEFAULT '{}';"
+    "ALTER TABLE snapshots ADD COLUMN image_bytes INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE images ADD COLUMN bytes INTEGER NOT NULL DEFAULT 0;",
 };
 
 static void rewind_statement(sqlite3_stmt *statement)
@@ -348,7 +367,7 @@ void store_empty(int directory_fd, const char *prefix, const char *spared)
 {
     AUTO(closedir) DIR *listing = fdopendir(openat(directory_fd, ".", O_RDONLY | O_CLOEXEC));
     for (const struct dirent *entry; listing && (entry = readdir(listing));)
-        if (text_after(entry->d_name, prefix) && !text_equal(entry->d_name, spared))
+        if (text_after(entry->d_name, prefix) && !text_after(entry->d_name, spared))
             unlinkat(directory_fd, entry->d_name, 0);
 }
 

@@ -6,6 +6,7 @@
  *     layers/ID.memory, ID.disk
  *     vms/ID/                   a VM's control sockets, its network log and the top of its disk
  *     secrets/                  see secrets.h
+ *     audit/                    see audit/log.h
  *
  * Any thread may call. Statements bind ?1, ?2, … from the arguments that `types` describes: 's' is
  * text or NULL, 'i' an int64_t, and 'j' a json_t that is stored as text.
@@ -57,7 +58,7 @@ void store_remove(struct store *store, const char *directory, const char *name);
 /* Says that a layer has become untidy, or that a snapshot has been given a time to expire. */
 void store_announce_chores(struct store *store);
 
-/* Removes the files in a directory whose names start with `prefix`, but for one. */
+/* Removes the files in a directory whose names start with `prefix`, and not with `spared`. */
 void store_empty(int directory_fd, const char *prefix, const char *spared);
 
 /* Makes the directory unless it is there. */

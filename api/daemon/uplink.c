@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "api/daemon/access/ceilings.h"
+#include "api/daemon/audit/network.h"
 #include "api/daemon/fleet.h"
 #include "api/daemon/gateway.h"
 #include "api/daemon/network.h"
@@ -85,6 +87,7 @@ struct error *uplink_start(struct vm *vm, struct hypervisor *hypervisor)
     AUTO(gateway_release) struct gateway *new = NULL;
     AUTO_CLOSE int journal = -1, link = -1;
     TRY(open_journal(vm->directory_fd, &journal));
+    network_audit_watch(vm->fleet->network_audit, vm);
     TRY(gateway_spawn(&vm->fleet->jailer, vm->directory_fd, journal, &new, &link));
     TRY(configure(vm, new));
     if (!vm->uplink.frozen)
@@ -110,6 +113,7 @@ struct error *uplink_adopt(struct vm *vm)
 {
     HOLD(&vm->uplink.lock);
     struct gateway *gateway = NULL;
+    network_audit_watch(vm->fleet->network_audit, vm);
     TRY(gateway_adopt(vm->directory_fd, &gateway));
     replace_gateway(vm, gateway);
     /* The earlier daemon may have died between recording a change and making it, or in a reset. */
@@ -127,16 +131,17 @@ void uplink_freeze(struct vm *vm, bool frozen)
         settle(vm, gateway_freeze(vm->uplink.gateway, frozen));
 }
 
-static void replace_policy(struct vm *vm, json_t *policy)
+static void replace_policy(struct vm *vm, json_t *policy, bool imposed)
 {
     HOLD(&vm->lock);
+    vm->uplink.imposed = imposed;
     vm->secrets_version += !json_equal(json_object_get(policy, "secrets"),
                                        json_object_get(vm->uplink.network, "secrets"));
     json_decref(vm->uplink.network);
     vm->uplink.network = json_incref(policy);
 }
 
-struct error *uplink_set_policy(struct vm *vm, json_t *policy)
+struct error *uplink_set_policy(struct vm *vm, const struct token *token, json_t *policy)
 {
     struct store *store = vm->fleet->store;
     HOLD(&vm->uplink.lock);
@@ -144,14 +149,16 @@ struct error *uplink_set_policy(struct vm *vm, json_t *policy)
     if (network_is_tap(vm->uplink.network))
         return error_input("no_gateway", "the VM \"%s\" has a TAP device, and so no gateway",
                            vm_title(vm));
+    TRY(ceilings_check_network(token, vm, policy));
     TRY(network_check(store, policy));
+    bool imposed = vm->uplink.imposed || !token;
     AUTO_JSON json_t *complete = network_complete(policy);
     TRY(complete ? store_run(store,
                              "UPDATE vms SET attachments = json_set(attachments, '$.network', "
-                             "json(?2)) WHERE id = ?1",
-                             "sj", vm->id.text, complete)
+                             "json(?2)), network_imposed = ?3 WHERE id = ?1",
+                             "sji", vm->id.text, complete, (int64_t)imposed)
                  : error_no_memory());
-    replace_policy(vm, complete);
+    replace_policy(vm, complete, imposed);
     reconfigure(vm);
     /* A crash of the host must not bring back a suspended VM with its door open. */
     return vm_is_suspended(vm) ? store_sync(store) : NULL;

@@ -24,7 +24,8 @@ MUST_CHECK struct error *uplink_adopt(struct vm *vm);
 void uplink_freeze(struct vm *vm, bool frozen);
 
 /* With `policy_fields`. It is in force, and on the disk, by the time that this returns. */
-MUST_CHECK struct error *uplink_set_policy(struct vm *vm, json_t *policy);
+MUST_CHECK struct error *uplink_set_policy(struct vm *vm, const struct token *token,
+                                           json_t *policy);
 
 /* After a secret has been set or deleted: tells the gateways and guests of the VMs that have it. */
 void uplink_refresh_secret(struct fleet *fleet, const char *name);

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/eventfd.h>
 
-#include "api/daemon/bounds.h"
+#include "api/daemon/access/usage.h"
 #include "api/daemon/confinement.h"
 #include "api/daemon/fleet.h"
 #include "api/daemon/gateway.h"
@@ -16,7 +16,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 
-static const char *const state_names[] = {
+const char *const vm_state_names[] = {
     [VM_STARTING] = "starting",   [VM_RUNNING] = "running", [VM_PAUSED] = "paused",
     [VM_SUSPENDED] = "suspended", [VM_STOPPED] = "stopped", [VM_FAILED] = "failed",
 };
@@ -45,12 +45,14 @@ struct error *vm_new(struct fleet *fleet, const json_t *row, struct vm **vm)
         .references = 1,
         .fleet = fleet,
         .id = id_from_text(json_text_at(row, "id")),
+        .owner = id_from_text(json_text_at(row, "owner")),
         .name = name ? strdup(name) : NULL,
         .created_ms = json_integer_at(row, "created_ms", 0),
         .restores = json_object_get(row, "head"),
         .vsock = json_incref(json_object_get(attachments, "vsock")),
         .uplink = {PTHREAD_MUTEX_INITIALIZER,
-                   network_complete(json_object_get(attachments, "network"))},
+                   network_complete(json_object_get(attachments, "network")),
+                   .imposed = json_integer_at(row, "network_imposed", 0)},
         .directory_fd = -1,
         .vsock_listener = -1,
         .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
@@ -64,6 +66,8 @@ struct error *vm_new(struct fleet *fleet, const json_t *row, struct vm **vm)
         .snapshot = id_from_text(json_text_at(row, "snapshot")),
         .limits = json_incref(json_object_get(row, "limits")),
         .labels = json_incref(json_object_get(row, "labels")),
+        .rules = json_incref(json_object_get(row, "rules")),
+        .rules_imposed = json_integer_at(row, "rules_imposed", 0),
         .expires_ms = json_integer_at(row, "expires_ms", 0),
     };
     if (new->wake_fd < 0 || !new->uplink.network || (name && !new->name))
@@ -98,6 +102,7 @@ void vm_release(struct vm *vm)
     gateway_release(vm->uplink.gateway);
     json_decref(vm->labels);
     json_decref(vm->limits);
+    json_decref(vm->rules);
     free(vm->name);
     free(vm);
 }
@@ -127,7 +132,7 @@ struct error *vm_describe(struct vm *vm, json_t **description)
         vm->hypervisor && !vm->reason ? hypervisor_jail(vm->hypervisor) : NULL;
     AUTO_JSON json_t *new = json_pack(
         "{s:s, s:s?, s:s, s:s?, s:o, s:o, s:s?, s:O, s:o, s:o}", "id", vm->id.text, "name",
-        vm->name, "state", state_names[vm->state], "reason", vm->reason, "detail",
+        vm->name, "state", vm_state_names[vm->state], "reason", vm->reason, "detail",
         json_from_text(unless_empty(vm->detail)), "pid",
         jail ? json_integer(jail->pid) : json_null(), "snapshot", unless_empty(vm->snapshot.text),
         "labels", vm->labels, "created_at", json_from_time(vm->created_ms), "expires_at",
@@ -135,6 +140,11 @@ struct error *vm_describe(struct vm *vm, json_t **description)
     if (!new)
         return error_no_memory();
     TRY(json_put(new, "network", json_incref(vm->uplink.network)));
+    TRY(json_put(new, "owner", json_string(owner_title(vm->owner.text))));
+    TRY(json_put(new, "rules", json_incref(vm->rules)));
+    TRY(json_put(
+        new, "imposed",
+        json_pack("{s:b, s:b}", "rules", vm->rules_imposed, "network", vm->uplink.imposed)));
     TRY(json_put(new, "gateway", describe_gateway(vm->uplink.gateway)));
     if (vm->vsock)
         TRY(json_put(new, "vsock", json_incref(vm->vsock)));
@@ -190,6 +200,12 @@ json_t *vm_network(struct vm *vm)
     return json_incref(vm->uplink.network);
 }
 
+json_t *vm_rules(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    return json_incref(vm->rules);
+}
+
 static struct error *append_console(struct buffer *console, struct hypervisor *hypervisor)
 {
     AUTO_FREE char *text = NULL;
@@ -212,6 +228,7 @@ struct error *vm_console(struct vm *vm, struct buffer *console)
 struct error *vm_set_process(struct vm *vm, struct hypervisor *hypervisor)
 {
     AUTO(hypervisor_release) struct hypervisor *owned = hypervisor;
+    usage_start(vm);
     HOLD(&vm->lock);
     if (vm->destroyed)
         return vm->visible
@@ -236,6 +253,7 @@ void vm_drop_process(struct vm *vm)
 
     if (hypervisor)
         hypervisor_kill(hypervisor);
+    usage_stop(vm);
     uplink_stop(vm, NULL);
     store_empty(vm->directory_fd, "", UPLINK_JOURNAL_FILE);
 }
@@ -264,58 +282,6 @@ struct error *vm_set_snapshot(struct vm *vm, const struct id *snapshot)
     return NULL;
 }
 
-static struct error *merge_labels(json_t *labels, json_t *changes)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach(changes, key, value) {
-        if (json_is_null(value))
-            json_object_del(labels, key);
-        else
-            TRY(json_put(labels, key, json_incref(value)));
-    }
-    size_t size = 0;
-    json_object_foreach(labels, key, value)
-        size += strlen(key) + json_string_length(value) + 2;
-    if (size > LIMIT_LABEL_BYTES || json_object_size(labels) > LIMIT_MAP_ENTRIES)
-        return error_input("too_large",
-                           "the labels would pass their limit of %d entries and %d bytes",
-                           LIMIT_MAP_ENTRIES, (int)LIMIT_LABEL_BYTES);
-    return NULL;
-}
-
-static struct error *record_changes(struct vm *vm, const json_t *changes)
-{
-    /* The store's lock makes changes take turns, with no wait for a snapshot in progress. */
-    HOLD(&vm->fleet->store->lock);
-    const json_t *ttl_s = json_object_get(changes, "ttl_s");
-    int64_t expires_ms = vm->expires_ms;
-    if (ttl_s)
-        expires_ms = json_is_null(ttl_s) ? 0 : unix_now_ms() + json_integer_value(ttl_s) * 1000;
-    AUTO_JSON json_t *labels = json_deep_copy(vm->labels);
-    TRY(labels ? merge_labels(labels, json_object_get(changes, "labels")) : error_no_memory());
-    json_t *limit_changes = json_object_get(changes, "limits");
-    AUTO_JSON json_t *limits = limits_changed(vm->limits, limit_changes);
-    if (!limits)
-        return error_no_memory();
-    TRY(store_run(vm->fleet->store,
-                  "UPDATE vms SET labels = ?2, expires_ms = ?3, limits = ?4 WHERE id = ?1", "sjij",
-                  vm->id.text, labels, expires_ms, limits));
-
-    HOLD(&vm->lock);
-    if (vm->destroyed)
-        return error_input("vm_not_found", "the VM \"%s\" was destroyed", vm_title(vm));
-    json_decref(vm->labels);
-    vm->labels = TAKE(labels);
-    if (limit_changes) {
-        json_decref(vm->limits);
-        vm->limits = TAKE(limits);
-    }
-    vm->expires_ms = expires_ms;
-    eventfd_write(vm->wake_fd, 1);
-    return NULL;
-}
-
 struct error *vm_apply_limits(struct vm *vm)
 {
     AUTO(error_free) struct error *ended = vm_check_alive(vm);
@@ -323,15 +289,6 @@ struct error *vm_apply_limits(struct vm *vm)
         return NULL;
     TRY(limits_apply_to_process(vm->limits, &vm->spec, vm->hypervisor));
     return limits_apply_to_machine(vm->limits, vm->hypervisor);
-}
-
-struct error *vm_change(struct vm *vm, const json_t *changes)
-{
-    if (!json_object_get(changes, "limits"))
-        return record_changes(vm, changes);
-    HOLD(&vm->turn);
-    TRY(record_changes(vm, changes));
-    return vm_apply_limits(vm);
 }
 
 struct layer_file vm_top_file(const char *head)

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "api/daemon/access/token.h"
 #include "api/daemon/hypervisor.h"
 #include "api/daemon/layers.h"
 #include "api/daemon/names.h"
@@ -24,6 +25,8 @@ enum vm_state {
     VM_FAILED,
 };
 
+extern const char *const vm_state_names[];
+
 struct vm {
     TAILQ_ENTRY(vm) link; /* under the fleet's lock */
     atomic_uint references;
@@ -31,7 +34,8 @@ struct vm {
     /* Fixed before the VM becomes visible. */
     struct fleet *fleet;
     struct id id;
-    char *name; /* or NULL */
+    struct id owner; /* a token, or empty for the operator */
+    char *name;      /* or NULL */
     int64_t created_ms;
     struct spec spec;
     json_t *vsock; /* as it was requested, or NULL */
@@ -57,11 +61,12 @@ struct vm {
     json_t *limits;                /* those that were chosen; replaced, never changed */
     struct id snapshot;            /* the one it last took, started from or was reset to */
 
-    /* See uplink.h. The pointers are changed under both this lock and the next. */
+    /* See uplink.h. All but `frozen` are changed under both this lock and the next. */
     struct {
         pthread_mutex_t lock;
         json_t *network; /* replaced, never changed */
         struct gateway *gateway;
+        bool imposed; /* see access/ceilings.h */
         bool frozen;
     } uplink;
 
@@ -81,7 +86,9 @@ struct vm {
     const char *interruption;      /* ...and this is the error code for the last */
     struct buffer earlier_console; /* of the processes that it has had before */
     json_t *labels;                /* replaced, never changed */
-    int64_t expires_ms;            /* or 0 */
+    json_t *rules;                 /* the same */
+    bool rules_imposed;
+    int64_t expires_ms; /* or 0 */
     uint64_t next_call_id;
     LIST_HEAD(, agent_call) calls; /* that are open */
     int idle_channels[VM_IDLE_CHANNELS_MAX];
@@ -112,11 +119,11 @@ struct hypervisor *vm_process(struct vm *vm);
 /* A reference to its policy, or to the settings of its TAP device. */
 json_t *vm_network(struct vm *vm);
 
+/* A reference to its tool-call rules. */
+json_t *vm_rules(struct vm *vm);
+
 /* The last MACHINE_CONSOLE_BYTES of its serial output. */
 MUST_CHECK struct error *vm_console(struct vm *vm, struct buffer *console);
-
-/* Applies the body of a PATCH. */
-MUST_CHECK struct error *vm_change(struct vm *vm, const json_t *changes);
 
 /* The rest is for the holder of the turn. */
 

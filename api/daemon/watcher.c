@@ -5,6 +5,8 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include "api/daemon/access/usage.h"
+#include "api/daemon/audit/events.h"
 #include "api/daemon/fleet.h"
 #include "api/daemon/gateway.h"
 #include "api/daemon/uplink.h"
@@ -36,24 +38,38 @@ static const struct ending {
       [MACHINE_HYPERVISOR_ERROR] = {VM_FAILED, "hypervisor_error"},
 };
 
-/* The process goes first, so that whoever sees the new state finds it gone. */
-static void record_end(struct vm *vm, struct hypervisor *hypervisor,
-                       const struct hypervisor_event *event)
+/* Returns the reason, if that is news. */
+static const char *record_end(struct vm *vm, struct hypervisor *hypervisor,
+                              const struct hypervisor_event *event)
 {
     const struct ending *ending = &process_died;
     if (event->type == HYPERVISOR_STOPPED && event->stop < ARRAY_SIZE(endings))
         ending = &endings[event->stop];
-    hypervisor_kill(hypervisor);
 
     HOLD(&vm->lock);
     if (vm->hypervisor != hypervisor)
-        return; /* it was dropped on purpose */
+        return NULL; /* it was dropped on purpose */
     vm->state = ending->state;
     vm->reason = ending->reason;
     snprintf(vm->detail, sizeof vm->detail, "%s", event->detail);
     while (vm->idle_count)
         close(vm->idle_channels[--vm->idle_count]);
     pthread_cond_broadcast(&vm->changed);
+    return vm->destroyed ? NULL : vm->reason;
+}
+
+static void handle_end(struct vm *vm, struct hypervisor *hypervisor,
+                       const struct hypervisor_event *event)
+{
+    /* The process goes first, so that whoever sees the new state finds it gone. */
+    hypervisor_kill(hypervisor);
+    /* This keeps a reset from starting a new process, and the charge for that, in between. */
+    HOLD(&vm->fleet->store->lock);
+    const char *reason = record_end(vm, hypervisor, event);
+    if (!reason)
+        return;
+    audit_vm_end(vm, reason);
+    usage_stop(vm);
 }
 
 /* The guest's end of a new channel, if this is the agent saying that it is ready. Otherwise -1. */
@@ -74,7 +90,7 @@ static void handle_event(struct vm *vm, struct hypervisor *hypervisor, struct li
     struct hypervisor_event event = {0};
     hypervisor_next_event(hypervisor, &event);
     if (event.type == HYPERVISOR_STOPPED || event.type == HYPERVISOR_DIED)
-        record_end(vm, hypervisor, &event);
+        handle_end(vm, hypervisor, &event);
     if (event.type == HYPERVISOR_WANTS_LINK) {
         hypervisor_release(request->process);
         request->process = hypervisor_retain(hypervisor);
@@ -145,6 +161,9 @@ static void *watch(void *argument)
             uplink_stop(vm, gateway);
     }
     hypervisor_release(request.process);
+    AUTO(error_free) struct error *destroyed = vm_check_exists(vm);
+    if (!destroyed)
+        audit_vm_end(vm, "expired");
     fleet_destroy(vm);
     return NULL;
 }

@@ -19,16 +19,16 @@ const char *kvm_cure(const struct error *problem);
 MUST_CHECK struct error *emulated_probe(const char *assets);
 
 struct emulated_serve_options {
-    const char *assets;    /* the directory that holds share/ and api/ */
-    const char *state_dir; /* exists, and the caller holds its lock */
-    int listener;          /* a listening Unix socket; stays the caller's */
+    const char *assets;                         /* the directory that holds share/ and api/ */
+    const char *state_dir;                      /* exists, and the caller holds its lock */
+    int listener, token_listener, tls_listener; /* the last two may be -1; all stay the caller's */
     const char *const
         *arguments; /* more for the inner `cloche serve`; ends with NULL, or is NULL */
 };
 
 /*
  * Prints the notice, runs this very program as `serve --accel kvm` in the emulated host, in the
- * current directory, and relays the listener's connections to it. Returns NULL once SIGTERM, SIGINT
+ * current directory, and relays the listeners' connections to it. Returns NULL once SIGTERM, SIGINT
  * or SIGHUP has ended it cleanly. Call it from the main thread, before starting any other.
  */
 MUST_CHECK struct error *emulated_serve(const struct emulated_serve_options *options);

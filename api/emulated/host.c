@@ -100,8 +100,8 @@ static size_t raise_descriptor_limit(void)
 static struct error *open_standard_stream(struct host *host, int number)
 {
     bool input = number == STDIN_FILENO;
-    int fd = input && host->options->listener >= 0 ? open("/dev/null", O_RDONLY | O_CLOEXEC)
-                                                   : fcntl(number, F_DUPFD_CLOEXEC, 0);
+    int fd = input && host->options->listener_count ? open("/dev/null", O_RDONLY | O_CLOEXEC)
+                                                    : fcntl(number, F_DUPFD_CLOEXEC, 0);
     if (fd < 0)
         return error_host(errno, "duplicate descriptor %d", number);
     int socket = -1;
@@ -135,8 +135,9 @@ static struct error *boot(struct host *host)
     TRY(initramfs_create(options->assets, options->plan, &initramfs));
     TRY(catch_signals(host));
     host->stream_limit = MIN(TUNNEL_MAX_STREAMS, raise_descriptor_limit() / 2);
-    if (options->listener >= 0 && fcntl(options->listener, F_SETFL, O_NONBLOCK) < 0)
-        return error_host(errno, "prepare the listening socket");
+    for (size_t i = 0; i < options->listener_count; i++)
+        if (fcntl(options->listeners[i], F_SETFL, O_NONBLOCK) < 0)
+            return error_host(errno, "prepare the listening socket");
 
     struct qemu_options qemu_options = {
         .assets = options->assets,
@@ -218,13 +219,28 @@ static struct error *count_finished_outputs(struct host *host)
     return NULL;
 }
 
-static struct error *accept_client(struct host *host)
+/*
+ * Clients that come too early, or in too great a number, wait in a listener's backlog. A quarter of
+ * the streams is kept for the first listener, which is the operator's.
+ */
+static int open_listener(const struct host *host, size_t index)
 {
-    int client = accept4(host->options->listener, NULL, NULL, SOCK_CLOEXEC);
-    if (client >= 0)
-        return tunnel_open(host->tunnel, client, SERVICE_CLIENT);
-    if (errno != EAGAIN && errno != ECONNABORTED)
-        log_error_limited(error_host(errno, "accept a connection"));
+    size_t limit = index ? host->stream_limit / 4 * 3 : host->stream_limit;
+    bool accepting = host->listening && index < host->options->listener_count &&
+                     tunnel_stream_count(host->tunnel) < limit;
+    return accepting ? host->options->listeners[index] : -1;
+}
+
+static struct error *accept_clients(struct host *host)
+{
+    for (size_t i = 0; i < HOST_LISTENERS_MAX; i++) {
+        int listener = open_listener(host, i);
+        int client = listener < 0 ? -1 : accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+        if (client >= 0)
+            TRY(tunnel_open(host->tunnel, client, SERVICE_CLIENT + i));
+        else if (listener >= 0 && errno != EAGAIN && errno != ECONNABORTED)
+            log_error_limited(error_host(errno, "accept a connection"));
+    }
     return NULL;
 }
 
@@ -241,8 +257,6 @@ static struct error *handle_events(struct host *host)
                                           host->options->grace_s)
                              : error_host(0, "it did not boot within %d s", BOOT_TIMEOUT_S);
 
-    /* Clients that come too early, or in too great a number, wait in the listener's backlog. */
-    bool accepting = host->listening && tunnel_stream_count(host->tunnel) < host->stream_limit;
     const struct {
         int fd;
         struct error *(*handle)(struct host *host);
@@ -251,7 +265,9 @@ static struct error *handle_events(struct host *host)
         {tunnel_fd(host->tunnel), step_tunnel},
         {host->ended ? -1 : host->control, read_report},
         {host->finished_outputs, count_finished_outputs},
-        {accepting ? host->options->listener : -1, accept_client},
+        {open_listener(host, 0), accept_clients},
+        {open_listener(host, 1), accept_clients},
+        {open_listener(host, 2), accept_clients},
         {host->signals, pass_signal},
     };
     struct pollfd polled[ARRAY_SIZE(sources)];

@@ -4,11 +4,14 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+#define HOST_LISTENERS_MAX 3
+
 struct host_options {
     const char *assets;
     struct buffer *plan; /* mounts and arguments; host_run adds what the command inherits */
     int disk;
-    int listener;     /* its connections go to PLAN_SOCKET, and the command gets no input; or -1 */
+    int listeners[HOST_LISTENERS_MAX]; /* one for each PLAN_SOCKET; with any, there is no input */
+    size_t listener_count;
     unsigned grace_s; /* how long the command may take to end after a signal */
 };
 

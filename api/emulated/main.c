@@ -65,7 +65,7 @@ static struct error *fill_standard_streams(void)
 static struct error *run(int argc, char **argv, struct host_outcome *outcome)
 {
     AUTO_BUFFER struct buffer plan = {0};
-    struct host_options options = {.plan = &plan, .listener = -1, .grace_s = GRACE_S};
+    struct host_options options = {.plan = &plan, .grace_s = GRACE_S};
     TRY(fill_standard_streams());
     TRY(parse(argc, argv, &options.assets, &plan));
 

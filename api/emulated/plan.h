@@ -27,7 +27,7 @@ enum plan_item {
     PLAN_DIRECTORY = 'w',
     PLAN_ARGUMENT = 'a',
     PLAN_VARIABLE = 'e',
-    PLAN_SOCKET = 's', /* the Unix socket that the command will listen on, if it is a server */
+    PLAN_SOCKET = 's', /* each Unix socket that the command will listen on; the first opens last */
     PLAN_UPLINK = 'u', /* without a value: there is a way out, through QEMU's user networking */
 };
 
@@ -48,12 +48,12 @@ enum service {
     SERVICE_STDOUT = STDOUT_FILENO,
     SERVICE_STDERR = STDERR_FILENO,
     SERVICE_CONTROL, /* inward: a timespec, then a byte for each signal; outward: reports */
-    SERVICE_CLIENT,  /* a connection to PLAN_SOCKET */
+    SERVICE_CLIENT,  /* a connection to the first PLAN_SOCKET; those to the others follow */
 };
 
 enum report_type {
     REPORT_STARTED = 1, /* the command runs, and takes signals */
-    REPORT_LISTENING,   /* PLAN_SOCKET takes connections */
+    REPORT_LISTENING,   /* each PLAN_SOCKET takes connections */
     REPORT_ENDED,       /* every process is gone and every file is written */
 };
 

@@ -14,6 +14,8 @@
 #define INNER_DISK "/dev/cloche"
 #define INNER_STATE "/dev/cloche/state"
 #define INNER_SOCKET "/dev/cloche.sock"
+#define INNER_TOKEN_SOCKET "/dev/cloche-token.sock"
+#define INNER_TLS_SOCKET "/dev/cloche-tls.sock"
 
 #define SHUTDOWN_GRACE_S 300
 
@@ -38,14 +40,23 @@ static struct error *add_command(struct buffer *plan, const char *const *more)
     AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
     if (!program)
         return error_host(errno, "find this program");
-    const char *arguments[] = {program,    "serve",      "--accel",     "kvm",
-                               "--socket", INNER_SOCKET, "--state-dir", INNER_STATE};
+    const char *arguments[] = {program, "serve", "--accel", "kvm", "--state-dir", INNER_STATE};
     for (size_t i = 0; i < ARRAY_SIZE(arguments); i++)
         TRY(plan_add(plan, PLAN_ARGUMENT, arguments[i]));
     for (; more && *more; more++)
         TRY(plan_add(plan, PLAN_ARGUMENT, *more));
-    TRY(plan_add(plan, PLAN_VARIABLE, "CLOCHE_ACCELERATOR=emulated"));
-    return plan_add(plan, PLAN_SOCKET, INNER_SOCKET);
+    return plan_add(plan, PLAN_VARIABLE, "CLOCHE_ACCELERATOR=emulated");
+}
+
+static struct error *add_listener(struct host_options *host, int fd, const char *flag,
+                                  const char *path)
+{
+    if (fd < 0)
+        return NULL;
+    host->listeners[host->listener_count++] = fd;
+    TRY(plan_add(host->plan, PLAN_ARGUMENT, flag));
+    TRY(plan_add(host->plan, PLAN_ARGUMENT, path));
+    return plan_add(host->plan, PLAN_SOCKET, path);
 }
 
 struct error *emulated_probe(const char *assets)
@@ -83,9 +94,11 @@ struct error *emulated_serve(const struct emulated_serve_options *options)
         .assets = options->assets,
         .plan = &plan,
         .disk = disk,
-        .listener = options->listener,
         .grace_s = SHUTDOWN_GRACE_S,
     };
+    TRY(add_listener(&host, options->listener, "--socket", INNER_SOCKET));
+    TRY(add_listener(&host, options->token_listener, "--token-socket", INNER_TOKEN_SOCKET));
+    TRY(add_listener(&host, options->tls_listener, "--listen", INNER_TLS_SOCKET));
     struct host_outcome outcome;
     TRY(host_run(&host, &outcome));
     /* The signal itself ends a daemon that has not come far enough to have anything to save. */

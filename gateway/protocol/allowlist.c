@@ -101,3 +101,47 @@ bool allowlist_admits(const struct allowlist *list, const char *name, struct add
             return true;
     return false;
 }
+
+static bool covers_ports(const struct entry *outer, const struct entry *inner)
+{
+    bool has_all = !inner->first_port && inner->kind == ENTRY_ANY;
+    if (!inner->first_port && !has_all)
+        return has_service(outer, (struct service){HTTP_PORT, inner->udp}) &&
+               has_service(outer, (struct service){HTTPS_PORT, inner->udp});
+    uint16_t first = has_all ? 1 : inner->first_port,
+             last = has_all ? UINT16_MAX : inner->last_port;
+    return has_service(outer, (struct service){first, inner->udp}) &&
+           has_service(outer, (struct service){last, inner->udp}) &&
+           (first == last || outer->first_port || outer->kind == ENTRY_ANY);
+}
+
+static bool covers_range(const struct entry *outer, struct range inner)
+{
+    unsigned reserved = address_reserved_prefix(inner.first);
+    bool names_reserved = reserved && inner.prefix >= reserved;
+    if (outer->kind != ENTRY_RANGE)
+        return outer->kind == ENTRY_ANY && !names_reserved;
+    return range_holds(outer->range, inner.first) && outer->range.prefix <= inner.prefix &&
+           (!names_reserved || outer->range.prefix >= reserved) &&
+           (!address_is_ipv4(inner.first) || outer->range.prefix >= ADDRESS_MAPPED_BITS);
+}
+
+static bool covers_hosts(const struct entry *outer, const struct entry *inner)
+{
+    const char *name = inner->name.text;
+    if (inner->kind == ENTRY_RANGE)
+        return covers_range(outer, inner->range);
+    if (outer->kind == inner->kind && text_equal(outer->name.text, name))
+        return true;
+    if (inner->kind == ENTRY_ANY || (inner->kind == ENTRY_NAME && text_equal(name, HOST_ALIAS)))
+        return false;
+    return outer->kind != ENTRY_NAME && has_name(outer, name);
+}
+
+bool allowlist_covers(const struct allowlist *list, const struct entry *entry)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (covers_hosts(&list->entries[i], entry) && covers_ports(&list->entries[i], entry))
+            return true;
+    return false;
+}

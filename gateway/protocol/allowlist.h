@@ -63,3 +63,6 @@ bool allowlist_admits_name(const struct allowlist *list, const char *name, struc
  */
 bool allowlist_admits(const struct allowlist *list, const char *name, struct address address,
                       struct service service);
+
+/* Whether one of the list's entries admits all that `entry` does. */
+bool allowlist_covers(const struct allowlist *list, const struct entry *entry);

@@ -23,3 +23,4 @@ MUST_CHECK struct error *call_list(struct call *call, const char *path);
 MUST_CHECK struct error *call_remove(struct call *call, const char *path);
 MUST_CHECK struct error *call_read_tree(struct call *call, const char *path);
 MUST_CHECK struct error *call_write_tree(struct call *call, const char *path);
+MUST_CHECK struct error *call_resolve(struct call *call, const char *path);

@@ -16,6 +16,7 @@ agent = declare_dependency(
     'processes.c',
     'pump.c',
     'read_tree.c',
+    'resolve.c',
     'serve.c',
     'spawn.c',
     'stop_requests.c',

@@ -32,6 +32,7 @@ static const struct handler {
     {MESSAGE_REMOVE, .run_on_path = call_remove},
     {MESSAGE_READ_TREE, .run_on_path = call_read_tree},
     {MESSAGE_WRITE_TREE, .run_on_path = call_write_tree},
+    {MESSAGE_RESOLVE, .run_on_path = call_resolve},
 };
 
 static const char *code_of_errno(int errnum)

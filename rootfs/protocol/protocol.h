@@ -75,6 +75,7 @@ enum message_type {
     MESSAGE_REMOVE = 36,     /* RECURSIVE */
     MESSAGE_READ_TREE = 37,  /* -> ENTRY DATA... ENTRY DATA... */
     MESSAGE_WRITE_TREE = 38, /* OWNER KEEP_OWNERS, then ENTRY DATA... ENTRY DATA... END */
+    MESSAGE_RESOLVE = 39,    /* -> ENTRY: its PATH has no links but a last, and its TARGET none */
 
     /* PORT. After DONE the connection carries the bytes of that TCP connection. */
     MESSAGE_CONNECT = 48,

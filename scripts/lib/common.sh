@@ -109,6 +109,11 @@ compile() {
     fi
 }
 
+# download_package NAME: into the current directory.
+download_package() {
+    apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1"
+}
+
 # link_asset TARGET NAME: makes build/share/NAME a link to TARGET, with no moment in between.
 link_asset() {
     local link=$top/build/share/$2

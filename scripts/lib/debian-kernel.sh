@@ -14,7 +14,7 @@ kernel_package() {
 download_kernel() {
     local package
     package=$(kernel_package "$1")
-    [[ -n $package ]] && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$package"
+    [[ -n $package ]] && download_package "$package"
 }
 
 # Unpacks the flavour's package into ./package.

@@ -6,8 +6,6 @@
 #include "base/text.h"
 #include "tests/fuzz/json_maker.h"
 
-static size_t route_count;
-
 static bool is_text(const json_t *value)
 {
     return json_is_string(value) && strlen(json_string_value(value)) == json_string_length(value);
@@ -104,14 +102,14 @@ static bool is_accepted(struct error *error)
 
 static void try_path(struct span *input, const struct route *route)
 {
-    const struct endpoint *endpoint = NULL;
-    struct request request = {.method = routes[take_below(input, route_count)].method};
+    struct request request = {0};
+    stpcpy(request.method, routes[take_below(input, route_count)].method);
     struct span tail = take_span(input, 40);
     request.path = text_format("%.*s%.*s", (int)take_byte(input), route->path, (int)tail.size,
                                (const char *)tail.data);
     CHECK(request.path);
-    if (is_accepted(route_find(&request, &endpoint)))
-        CHECK(endpoint && (request.parameters[0] || !text_after(request.path, "/v1/vms/")));
+    if (is_accepted(route_find(&request)))
+        CHECK(request.route && (request.parameters[0] || !text_after(request.path, "/v1/vms/")));
     request_release(&request);
 }
 
@@ -184,8 +182,6 @@ void fuzz_run(struct span input)
 void fuzz_set_up(void)
 {
     json_object_seed(1);
-    while (routes[route_count].method)
-        route_count++;
 }
 
 void fuzz_make_seeds(void)

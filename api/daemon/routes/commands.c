@@ -1,6 +1,7 @@
 #include "api/daemon/routes/commands.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/text.h"
 
@@ -26,13 +27,28 @@ struct error *requested_input(const json_t *body, const char *name, struct buffe
     return NULL;
 }
 
+static struct error *requested_process(const struct request *request, uint64_t *id)
+{
+    const char *text = request->parameters[1];
+    if (strlen(text) != PROCESS_ID_DIGITS || !text_to_number(text, 16, id))
+        return error_input("process_not_found", "no process \"%.100s\"", text);
+    return NULL;
+}
+
+struct error *guard_process(struct request *request, unsigned tools)
+{
+    uint64_t id = 0;
+    char subject[PROCESS_ID_DIGITS + 1];
+    TRY(requested_process(request, &id));
+    snprintf(subject, sizeof subject, "%016" PRIx64, id);
+    return guard_other(request, tools, subject);
+}
+
 struct error *open_process_call(struct request *request, enum message_type type,
                                 struct agent_call **call)
 {
-    const char *text = request->parameters[1];
-    uint64_t id;
-    if (strlen(text) != PROCESS_ID_DIGITS || !text_to_number(text, 16, &id))
-        return error_input("process_not_found", "no process \"%.100s\"", text);
+    uint64_t id = 0;
+    TRY(requested_process(request, &id));
     TRY(agent_call_open(request->vm, type, request->client_fd, call));
     channel_put_number(&(*call)->channel, TAG_ID, id);
     return NULL;

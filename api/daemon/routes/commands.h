@@ -3,6 +3,7 @@
 
 #include "api/daemon/agent_call.h"
 #include "api/daemon/routes/endpoints.h"
+#include "api/daemon/rules/guard.h"
 
 extern const char *const encoding_names[];
 #define ENCODING_FIELD                                                                             \
@@ -16,6 +17,9 @@ enum encoding requested_encoding(const json_t *fields);
 /* The bytes of the body's member `name`, which is meant for a command's standard input. */
 MUST_CHECK struct error *requested_input(const json_t *body, const char *name,
                                          struct buffer *storage, struct span *input);
+
+/* Holds a call that would act on the process of the request's path to the rules for `tools`. */
+MUST_CHECK struct error *guard_process(struct request *request, unsigned tools);
 
 /* Opens a call about the process that the request's path names. */
 MUST_CHECK struct error *open_process_call(struct request *request, enum message_type type,

@@ -45,3 +45,14 @@ extern const struct endpoint endpoint_get_network, endpoint_put_network, endpoin
 /* secrets.c */
 extern const struct endpoint endpoint_list_secrets, endpoint_put_secret, endpoint_get_secret,
     endpoint_delete_secret;
+
+/* tokens.c */
+extern const struct endpoint endpoint_create_token, endpoint_list_tokens, endpoint_get_token,
+    endpoint_own_token, endpoint_renew_token, endpoint_revoke_token;
+
+/* approvals.c */
+extern const struct endpoint endpoint_list_approvals, endpoint_get_approval,
+    endpoint_answer_approval;
+
+/* audit.c, inventory.c and metrics.c */
+extern const struct endpoint endpoint_audit, endpoint_inventory, endpoint_metrics;

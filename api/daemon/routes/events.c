@@ -9,6 +9,7 @@
 static const char *const stream_names[] = {"stdout", "stderr"};
 
 struct events {
+    struct request *request; /* may be gone by the time of close_events */
     struct agent_call *call;
     struct event_settings settings;
     json_t *start;                      /* the first event, until it is sent */
@@ -73,6 +74,7 @@ static struct error *next_event(struct events *events, struct buffer *output, bo
     TRY(agent_call_finish(events->call));
     emit_output(events, STREAM_STDOUT, true, output);
     emit_output(events, STREAM_STDERR, true, output);
+    request_set_answer(events->request, json_incref(end));
     emit(output, "exit", TAKE(end));
     *done = true;
     return NULL;
@@ -87,7 +89,8 @@ static struct error *produce_events(void *context, struct buffer *output, bool *
     }
     AUTO(error_free) struct error *error = next_event(events, output, done);
     if (error) {
-        emit(output, "error", json_pack("{s:o}", "error", json_from_error(error)));
+        request_set_answer(events->request, json_pack("{s:o}", "error", json_from_error(error)));
+        emit(output, "error", json_incref(events->request->answer));
         *done = true;
     }
     return NULL;
@@ -124,7 +127,7 @@ static struct error *await_start(struct events *events)
 struct error *respond_events(struct request *request, struct agent_call *call,
                              struct event_settings settings)
 {
-    struct events events = {call, settings};
+    struct events events = {request, call, settings};
     json_incref(settings.body);
     struct error *error = await_start(&events);
     struct events *kept = error ? NULL : malloc(sizeof *kept);

@@ -94,14 +94,16 @@ static void put_command(struct channel *channel, const json_t *body)
     }
 }
 
-static struct error *open_exec(struct request *request, enum input_source input,
+static struct error *open_exec(struct request *request, bool in_background, enum input_source input,
                                struct agent_call **call, uint64_t *id)
 {
     TRY(check_command(request->body));
+    TRY(guard_command(request, in_background));
     TRY(agent_call_open(request->vm, MESSAGE_EXEC, request->client_fd, call));
     *id = agent_new_process_id(request->vm);
     channel_put_number(&(*call)->channel, TAG_ID, *id);
     channel_put_number(&(*call)->channel, TAG_INPUT, input);
+    channel_put_flag(&(*call)->channel, TAG_BACKGROUND, in_background);
     put_command(&(*call)->channel, request->body);
     return NULL;
 }
@@ -165,7 +167,7 @@ static struct error *exec(struct request *request)
     uint64_t id;
     TRY(requested_input(body, "stdin", &storage, &input));
     enum input_source source = json_true_at(body, "stdin_open") ? INPUT_OPEN : INPUT_NONE;
-    TRY(open_exec(request, input.size ? INPUT_FOLLOWS : source, &call, &id));
+    TRY(open_exec(request, false, input.size ? INPUT_FOLLOWS : source, &call, &id));
     call->input = input;
     call->has_input = input.size;
     int64_t timeout_ms = json_integer_at(body, "timeout_ms", 0);
@@ -197,8 +199,7 @@ static struct error *start_process(struct request *request)
     struct message process;
     uint64_t id;
     bool input_open = !json_is_false(json_object_get(request->body, "stdin_open"));
-    TRY(open_exec(request, input_open ? INPUT_OPEN : INPUT_NONE, &call, &id));
-    channel_put_flag(&call->channel, TAG_BACKGROUND, true);
+    TRY(open_exec(request, true, input_open ? INPUT_OPEN : INPUT_NONE, &call, &id));
 
     /* It is started whether or not the client stays for the answer. */
     call->client_fd = -1;

@@ -9,6 +9,10 @@
 struct error *open_path_call(struct request *request, enum message_type type,
                              struct agent_call **call)
 {
+    bool writes = type == MESSAGE_WRITE || type == MESSAGE_WRITE_TREE || type == MESSAGE_REMOVE;
+    bool is_tree = type == MESSAGE_READ_TREE || type == MESSAGE_WRITE_TREE ||
+                   json_true_at(request->query, "recursive");
+    TRY(guard_path(request, writes ? TOOL_WRITE : TOOL_READ, is_tree));
     TRY(agent_call_open(request->vm, type, request->client_fd, call));
     struct channel *channel = &(*call)->channel;
     channel_put_text(channel, TAG_PATH, json_text_at(request->query, "path"));

@@ -3,6 +3,7 @@
 
 #include "api/daemon/agent_call.h"
 #include "api/daemon/routes/endpoints.h"
+#include "api/daemon/rules/guard.h"
 
 /* clang-format off */
 #define PATH_FIELDS                                                                                \
@@ -11,7 +12,7 @@
 #define OWNER_FIELD {"owner", FIELD_TEXT, 1, LIMIT_USER_BYTES}
 /* clang-format on */
 
-/* Opens a call with the query's "path", "user" and "owner". */
+/* Opens a call with the query's "path", "user" and "owner", once the rules allow it. */
 MUST_CHECK struct error *open_path_call(struct request *request, enum message_type type,
                                         struct agent_call **call);
 

@@ -2,6 +2,8 @@
 
 #include "api/daemon/idlers.h"
 #include "api/daemon/routes/endpoints.h"
+#include "api/daemon/rules/rules.h"
+#include "api/daemon/server.h"
 #include "base/text.h"
 #include "gateway/protocol/allowlist.h"
 #include "gateway/protocol/control.h"
@@ -57,6 +59,12 @@ static struct error *add_limits(const struct fleet_settings *settings, json_t *o
         {"secrets_per_vm", LIMIT_SECRETS_PER_VM},
         {"secret_bytes", LIMIT_SECRET_BYTES},
         {"secret_connections", GATEWAY_INTERCEPTIONS_MAX},
+        {"tokens", LIMIT_TOKENS},
+        {"token_connections", server_token_connections()},
+        {"token_imports", LIMIT_TOKEN_IMPORTS},
+        {"rules", RULES_MAX},
+        {"rule_bytes", RULE_MATCH_BYTES},
+        {"audit_bytes", settings->audit_bytes},
         {"imports", LIMIT_IMPORTS},
         {"image_name_bytes", LIMIT_IMAGE_NAME_BYTES},
         {"image_bytes", IMPORT_DEFAULT_LIMITS.bytes},

@@ -3,16 +3,19 @@
 #include <poll.h>
 #include <sys/utsname.h>
 
+#include "api/daemon/access/ceilings.h"
+#include "api/daemon/access/usage.h"
 #include "api/daemon/boot_snapshots.h"
 #include "api/daemon/images.h"
 #include "api/daemon/routes/endpoints.h"
 #include "api/daemon/routes/page.h"
+#include "base/text.h"
 #include "rootfs/import/import.h"
 
 static struct error *show_image(struct request *request)
 {
     json_t *image = NULL;
-    TRY(images_describe(request->fleet->store, request->fleet->settings.assets,
+    TRY(images_describe(request->fleet->store, request->token, request->fleet->settings.assets,
                         request->parameters[0], &image));
     return respond_json(request, image);
 }
@@ -41,9 +44,18 @@ static struct error *import_body(struct request *request)
                             .directory_fd = store->images_fd,
                             .limits = IMPORT_DEFAULT_LIMITS};
     AUTO_IMPORTED struct imported imported = {.fd = -1};
-    TRY(import_image(&import, &imported));
-    TRY(images_add(store, request->parameters[0], imported.digest.text, imported.config, false,
-                   imported.fd));
+    uint64_t room;
+    TRY(usage_check_images(store, request->token, images_canonical(request->parameters[0]).text, 1,
+                           &room));
+    bool is_tight = room < import.limits.bytes;
+    import.limits.bytes = MIN(import.limits.bytes, room);
+    AUTO(error_free) struct error *error = import_image(&import, &imported);
+    if (error && is_tight && text_equal(error->code, "too_large"))
+        return error_input("quota_exceeded", "within what is left of \"image_bytes\": %s",
+                           error->message);
+    TRY(TAKE(error));
+    TRY(images_add(store, request->token, request->parameters[0], imported.digest.text,
+                   imported.config, false, imported.fd));
     return boot_snapshots_prune(store);
 }
 
@@ -55,6 +67,8 @@ static const struct field import_query[] = {
 static struct error *put_image(struct request *request)
 {
     TRY(images_check_name(request->parameters[0]));
+    if (!ceilings_admit_own_images(request->token))
+        return error_input("over_ceiling", "the token's ceilings name the images that it may have");
     struct error *error = request_import(request, import_body);
     malloc_trim(0); /* of the many small blocks that the image's names took */
     request->status = MHD_HTTP_CREATED;
@@ -65,7 +79,8 @@ const struct endpoint endpoint_put_image = {put_image, .query = import_query, .u
 
 static struct error *next_image(struct request *request, const char *after, json_t **item)
 {
-    return images_next(request->fleet->store, request->fleet->settings.assets, after, item);
+    return images_next(request->fleet->store, request->token, request->fleet->settings.assets,
+                       after, item);
 }
 
 static struct error *list_images(struct request *request)
@@ -77,7 +92,7 @@ const struct endpoint endpoint_list_images = {list_images, .query = page_query};
 
 static struct error *delete_image(struct request *request)
 {
-    TRY(images_delete(request->fleet->store, request->fleet->settings.assets,
+    TRY(images_delete(request->fleet->store, request->token, request->fleet->settings.assets,
                       request->parameters[0]));
     return boot_snapshots_prune(request->fleet->store);
 }

@@ -12,30 +12,11 @@ const struct endpoint endpoint_get_network = {show_network};
 
 static struct error *set_network(struct request *request)
 {
-    TRY(uplink_set_policy(request->vm, request->body));
+    TRY(uplink_set_policy(request->vm, request->token, request->body));
     return show_network(request);
 }
 
 const struct endpoint endpoint_put_network = {set_network, .body = policy_fields};
-
-static json_t *describe_record(const struct journal_record *record)
-{
-    static const char *const protocols[JOURNAL_PROTOCOL_COUNT] = {[JOURNAL_TCP] = "tcp",
-                                                                  [JOURNAL_UDP] = "udp",
-                                                                  [JOURNAL_DNS] = "dns",
-                                                                  [JOURNAL_ICMP] = "icmp",
-                                                                  [JOURNAL_HTTPS] = "https"};
-    static const char *const outcomes[JOURNAL_OUTCOME_COUNT] = {
-        [JOURNAL_ALLOWED] = "allowed", [JOURNAL_DENIED] = "denied", [JOURNAL_FAILED] = "failed"};
-    const struct journal_event *event = &record->event;
-    return json_pack("{s:s, s:o, s:s, s:s, s:s?, s:s?, s:I, s:o, s:o}", "host", event->host, "port",
-                     event->port ? json_integer(event->port) : json_null(), "protocol",
-                     protocols[event->protocol], "outcome", outcomes[event->outcome], "reason",
-                     event->reason[0] ? event->reason : NULL, "secret",
-                     event->secret[0] ? event->secret : NULL, "count", (json_int_t)record->count,
-                     "first_at", json_from_time(record->first_ms), "last_at",
-                     json_from_time(record->last_ms));
-}
 
 static int by_last_time(const void *first, const void *second)
 {
@@ -53,7 +34,7 @@ static struct error *show_log(struct request *request)
         qsort(journal->records, journal->count, sizeof *journal->records, by_last_time);
     for (size_t i = 0; journal && i < journal->count; i++)
         if (journal->records[i].count &&
-            json_array_append_new(entries, describe_record(&journal->records[i])) < 0)
+            json_array_append_new(entries, network_describe_record(&journal->records[i])) < 0)
             return error_no_memory();
     return respond_json(request, json_pack("{s:O}", "entries", entries));
 }

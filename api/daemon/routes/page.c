@@ -1,14 +1,8 @@
 #include "api/daemon/routes/page.h"
 
-#include "api/daemon/bounds.h"
 #include "base/text.h"
 
-const struct field page_query[] = {
-    {"limit", FIELD_INTEGER, 1, LIMIT_PAGE_ITEMS},
-    {"after", FIELD_TEXT, 0, LIMIT_PATH_BYTES},
-    {"label", FIELD_TEXTS, 0, LIMIT_LABEL_BYTES},
-    {0},
-};
+const struct field page_query[] = {PAGE_FIELDS, {0}};
 
 /* A filter is "key=value", or "key" for any value. All must hold. */
 static bool passes(const json_t *labels, const json_t *filters)

@@ -1,9 +1,16 @@
 /* Lists that come a page at a time, and can be filtered by label. */
 #pragma once
 
+#include "api/daemon/bounds.h"
 #include "api/daemon/request.h"
 
-/* limit, after and label. */
+/* clang-format off */
+#define PAGE_FIELDS                                                                                \
+    {"limit", FIELD_INTEGER, 1, LIMIT_PAGE_ITEMS},                                                 \
+    {"after", FIELD_TEXT, 0, LIMIT_PATH_BYTES},                                                    \
+    {"label", FIELD_TEXTS, 0, LIMIT_LABEL_BYTES}
+/* clang-format on */
+
 extern const struct field page_query[];
 
 /* Describes the first item whose `key` sorts after `after`. Leaves `*item` NULL at the end. */

@@ -64,6 +64,7 @@ const struct endpoint endpoint_get_process = {show_process, .query = status_quer
 static struct error *delete_process(struct request *request)
 {
     AUTO(agent_call_close) struct agent_call *call = NULL;
+    TRY(guard_process(request, TOOL_INPUT));
     TRY(open_process_call(request, MESSAGE_CANCEL, &call));
     return agent_call_finish(call);
 }
@@ -175,6 +176,7 @@ static struct error *write_stdin(struct request *request)
     AUTO(agent_call_close) struct agent_call *call = NULL;
     struct span input;
     TRY(requested_input(request->body, "data", &storage, &input));
+    TRY(guard_process(request, TOOL_INPUT));
     TRY(open_process_call(request, MESSAGE_INPUT, &call));
     channel_put_flag(&call->channel, TAG_CLOSE, json_true_at(request->body, "close"));
     call->input = input;
@@ -215,6 +217,7 @@ static struct error *signal_process(struct request *request)
     AUTO(agent_call_close) struct agent_call *call = NULL;
     int64_t signal;
     TRY(requested_signal(request->body, &signal));
+    TRY(guard_process(request, TOOL_INPUT));
     TRY(open_process_call(request, MESSAGE_SIGNAL, &call));
     channel_put_number(&call->channel, TAG_SIGNAL, (uint64_t)signal);
     TRY(agent_call_finish(call));

@@ -23,7 +23,8 @@ static const struct field take_fields[] = {
 static struct error *take_snapshot(struct request *request)
 {
     AUTO_JSON json_t *snapshot = NULL;
-    TRY(error_wrap(snapshots_take(request->vm, request->body, &snapshot), "take a snapshot"));
+    TRY(error_wrap(snapshots_take(request->vm, request->token, request->body, &snapshot),
+                   "take a snapshot"));
     return respond_snapshot(request, snapshot);
 }
 
@@ -33,7 +34,7 @@ const struct endpoint endpoint_take_snapshot = {take_snapshot, .body = take_fiel
 static struct error *next_snapshot(struct request *request, const char *after, json_t **item)
 {
     AUTO_JSON json_t *snapshot = NULL;
-    TRY(snapshots_next(request->fleet->store, after, &snapshot));
+    TRY(snapshots_next(request->fleet->store, request->token, after, &snapshot));
     return snapshot ? snapshots_describe(snapshot, item) : NULL;
 }
 
@@ -47,7 +48,7 @@ const struct endpoint endpoint_list_snapshots = {list_snapshots, .query = page_q
 static struct error *show_snapshot(struct request *request)
 {
     AUTO_JSON json_t *snapshot = NULL;
-    TRY(snapshots_find(request->fleet->store, request->parameters[0], &snapshot));
+    TRY(snapshots_find(request->fleet->store, request->token, request->parameters[0], &snapshot));
     return respond_snapshot(request, snapshot);
 }
 
@@ -55,7 +56,7 @@ const struct endpoint endpoint_get_snapshot = {show_snapshot};
 
 static struct error *delete_snapshot(struct request *request)
 {
-    return snapshots_delete(request->fleet->store, request->parameters[0]);
+    return snapshots_delete(request->fleet->store, request->token, request->parameters[0]);
 }
 
 const struct endpoint endpoint_delete_snapshot = {delete_snapshot};
@@ -65,7 +66,7 @@ static struct error *verify_snapshot(struct request *request)
     struct store *store = request->fleet->store;
     AUTO_JSON json_t *snapshot = NULL;
     uint64_t bytes = 0;
-    TRY(snapshots_find(store, request->parameters[0], &snapshot));
+    TRY(snapshots_find(store, request->token, request->parameters[0], &snapshot));
     TRY(error_wrap(snapshots_verify(store, snapshot, &bytes), "verify \"%s\"",
                    request->parameters[0]));
     return respond_json(request, json_pack("{s:O, s:I}", "id", json_object_get(snapshot, "id"),
@@ -94,7 +95,7 @@ static struct error *export_snapshot(struct request *request)
 {
     struct parcel_writer *writer = NULL;
     bool with_image = !json_is_false(json_object_get(request->query, "image"));
-    TRY(error_wrap(snapshot_export(request->fleet->store, request->parameters[0],
+    TRY(error_wrap(snapshot_export(request->fleet->store, request->token, request->parameters[0],
                                    json_text_at(request->query, "base"), with_image, &writer),
                    "export \"%s\"", request->parameters[0]));
     return respond_stream(request, "application/zstd",
@@ -111,7 +112,7 @@ static const struct field import_query[] = {
 static struct error *import_body(struct request *request)
 {
     AUTO_JSON json_t *snapshot = NULL;
-    TRY(error_wrap(snapshot_import(request->fleet, request_read_callback, request,
+    TRY(error_wrap(snapshot_import(request->fleet, request->token, request_read_callback, request,
                                    json_text_at(request->query, "name"), &snapshot),
                    "import a snapshot"));
     return respond_snapshot(request, snapshot);

@@ -1,4 +1,5 @@
 /* The routes that turn an HTTP connection into a plain stream of bytes. */
+#include <stdio.h>
 #include <sys/socket.h>
 
 #include "api/daemon/routes/commands.h"
@@ -24,13 +25,12 @@ static struct error *pass_on_what_was_read(struct agent_call *call, int fd, stru
     return write_all(call->channel.fd, early.data, early.size);
 }
 
-static void relay_port(void *context, int fd, struct span early)
+static struct traffic relay_port(void *context, int fd, struct span early)
 {
     struct agent_call *call = context;
     agent_call_set_tunnel(call, fd);
     AUTO(error_free) struct error *error = pass_on_what_was_read(call, fd, early);
-    if (!error)
-        relay_sockets(fd, call->channel.fd);
+    return error ? (struct traffic){0} : relay_sockets(fd, call->channel.fd);
 }
 
 static void close_port(void *context)
@@ -46,6 +46,9 @@ static struct error *connect_port(struct request *request)
         return error_input("invalid_field", "the port must be from 1 to 65535, not \"%.40s\"",
                            request->parameters[1]);
     TRY(check_upgrade(request));
+    char subject[sizeof "65535"];
+    snprintf(subject, sizeof subject, "%u", (uint16_t)port);
+    TRY(guard_other(request, TOOL_PORT, subject));
     TRY(agent_call_open(request->vm, MESSAGE_CONNECT, -1, &call));
     channel_put_number(&call->channel, TAG_PORT, port);
     TRY(agent_call_finish(call));
@@ -62,14 +65,17 @@ struct attachment {
     struct agent_call *output, *input;
     int fd;
     struct span early;
+    struct traffic traffic; /* each thread counts its own half */
 };
 
 static struct error *copy_input(struct attachment *attachment)
 {
     uint8_t chunk[16 * KIB];
     TRY(agent_call_send(attachment->input, attachment->early));
-    for (ssize_t count; (count = read(attachment->fd, chunk, sizeof chunk)) > 0;)
+    for (ssize_t count; (count = read(attachment->fd, chunk, sizeof chunk)) > 0;) {
+        attachment->traffic.received += (uint64_t)count;
         TRY(agent_call_send(attachment->input, (struct span){chunk, (size_t)count}));
+    }
     return NULL;
 }
 
@@ -87,10 +93,11 @@ static struct error *copy_output(struct attachment *attachment)
             return NULL;
         struct span bytes = message_bytes(&message, TAG_BYTES);
         TRY(write_all(attachment->fd, bytes.data, bytes.size));
+        attachment->traffic.sent += bytes.size;
     }
 }
 
-static void run_attachment(void *context, int fd, struct span early)
+static struct traffic run_attachment(void *context, int fd, struct span early)
 {
     struct attachment *attachment = context;
     attachment->fd = fd;
@@ -100,13 +107,14 @@ static void run_attachment(void *context, int fd, struct span early)
     struct error *error = thread_start(&input_thread, run_input, attachment);
     if (error) {
         log_error(error);
-        return;
+        return attachment->traffic;
     }
     error_free(copy_output(attachment));
 
     /* The input thread waits for the client or for the guest: this ends either wait. */
     shutdown(fd, SHUT_RDWR);
     pthread_join(input_thread, NULL);
+    return attachment->traffic;
 }
 
 static void close_attachment(void *context)
@@ -127,6 +135,7 @@ static struct error *attach(struct request *request)
     AUTO(agent_call_close) struct agent_call *output = NULL, *input = NULL;
     struct message process;
     TRY(check_upgrade(request));
+    TRY(guard_process(request, TOOL_TERMINAL | TOOL_INPUT));
     TRY(open_process_call(request, MESSAGE_OUTPUT, &output));
     channel_put_flag(&output->channel, TAG_LIVE, true);
     channel_put_number(&output->channel, TAG_OFFSET,

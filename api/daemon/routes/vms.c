@@ -1,5 +1,4 @@
-
-
+#include "api/daemon/change.h"
 #include "api/daemon/create.h"
 #include "api/daemon/fork.h"
 #include "api/daemon/lifecycle.h"
@@ -7,6 +6,7 @@
 #include "api/daemon/reset.h"
 #include "api/daemon/routes/endpoints.h"
 #include "api/daemon/routes/page.h"
+#include "api/daemon/rules/rules.h"
 #include "api/daemon/vm_limits.h"
 
 /* Leaves room for what the daemon puts before it. */
@@ -36,6 +36,7 @@ static const struct field create_fields[] = {
     {"cold", FIELD_BOOLEAN},
     {"boot_timeout_ms", FIELD_INTEGER, 1, LIMIT_BOOT_TIMEOUT_MS},
     {"limits", FIELD_OBJECT, .members = limits_fields},
+    RULES_FIELD,
     {"network", FIELD_OBJECT, .members = network_fields},
     {"vsock", FIELD_OBJECT, .members = vsock_fields},
     {"kernel", FIELD_TEXT, 1, LIMIT_PATH_BYTES},
@@ -56,7 +57,7 @@ const struct endpoint endpoint_get_vm = {show_vm};
 
 static struct error *create(struct request *request)
 {
-    TRY(create_vm(request->fleet, request->body, &request->vm));
+    TRY(create_vm(request->fleet, request->token, request->body, &request->vm));
     return show_vm(request);
 }
 
@@ -64,7 +65,7 @@ const struct endpoint endpoint_create_vm = {create, .body = create_fields, .crea
 
 static struct error *next_vm(struct request *request, const char *after, json_t **item)
 {
-    AUTO(vm_release) struct vm *vm = fleet_next(request->fleet, after);
+    AUTO(vm_release) struct vm *vm = fleet_next(request->fleet, request->token, after);
     return vm ? vm_describe(vm, item) : NULL;
 }
 
@@ -79,16 +80,17 @@ static const struct field change_fields[] = {
     {"labels", FIELD_MAP, 0, LIMIT_LABEL_BYTES, .nullable = true},
     {"ttl_s", FIELD_INTEGER, 1, LIMIT_TTL_S, .nullable = true},
     {"limits", FIELD_OBJECT, .members = limits_fields},
+    RULES_FIELD,
     {0},
 };
 
-static struct error *change_vm(struct request *request)
+static struct error *change(struct request *request)
 {
-    TRY(vm_change(request->vm, request->body));
+    TRY(change_vm(request->vm, request->token, request->body));
     return show_vm(request);
 }
 
-const struct endpoint endpoint_change_vm = {change_vm, .body = change_fields};
+const struct endpoint endpoint_change_vm = {change, .body = change_fields};
 
 static struct error *destroy_vm(struct request *request)
 {
@@ -129,7 +131,7 @@ static const struct field reset_fields[] = {
 
 static struct error *reset(struct request *request)
 {
-    TRY(reset_vm(request->vm, request->body));
+    TRY(reset_vm(request->vm, request->token, request->body));
     return show_vm(request);
 }
 
@@ -145,7 +147,7 @@ static const struct field fork_fields[] = {
 static struct error *make_forks(struct request *request)
 {
     AUTO_JSON json_t *vms = json_array();
-    TRY(fork_vm(request->vm, request->body, vms));
+    TRY(fork_vm(request->vm, request->token, request->body, vms));
     return respond_json(request, json_pack("{s:O}", "vms", vms));
 }
 

@@ -45,9 +45,12 @@ static struct error *read_plan(struct buffer *plan)
     return read_all(fd, end, size);
 }
 
-static int connect_to_command(const struct init *init)
+static int connect_to_command(const struct init *init, uint32_t index)
 {
-    const char *path = plan_find(&init->plan, PLAN_SOCKET);
+    const char *path = NULL;
+    for (const char *item = NULL; !path && (item = plan_next(&init->plan, item));)
+        if (*item == PLAN_SOCKET && index-- == 0)
+            path = item + 1;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof(address.sun_path), "%s", path ? path : "");
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -59,7 +62,8 @@ static int connect_to_command(const struct init *init)
 static int connect_service(void *context, uint32_t service)
 {
     struct init *init = context;
-    return service < SERVICE_CLIENT ? TAKE_FD(init->services[service]) : connect_to_command(init);
+    return service < SERVICE_CLIENT ? TAKE_FD(init->services[service])
+                                    : connect_to_command(init, service - SERVICE_CLIENT);
 }
 
 static struct error *report(const struct init *init, enum report_type type, int exit_code)
@@ -161,7 +165,7 @@ static struct error *pass_signal(const struct init *init)
 
 static struct error *check_listener(struct init *init)
 {
-    AUTO_CLOSE int fd = connect_to_command(init);
+    AUTO_CLOSE int fd = connect_to_command(init, 0);
     if (fd < 0)
         return NULL;
     init->awaiting_listener = false;

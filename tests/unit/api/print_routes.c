@@ -33,16 +33,26 @@ static json_t *describe_fields(const struct field *table)
     return fields;
 }
 
+static json_t *describe_scopes(unsigned scopes)
+{
+    json_t *names = scopes & SCOPE_ANY ? json_pack("[s]", "any") : json_array();
+    for (unsigned i = 0; scope_names[i]; i++)
+        if (scopes & 1U << i)
+            json_array_append_new(names, json_string(scope_names[i]));
+    return names;
+}
+
 int main(void)
 {
     AUTO_JSON json_t *table = json_array();
     for (const struct route *route = routes; route->method; route++) {
         const struct endpoint *endpoint = route->endpoint;
-        json_array_append_new(table, json_pack("{s:s, s:s, s:o, s:o, s:b, s:b}", "method",
+        json_array_append_new(table, json_pack("{s:s, s:s, s:o, s:o, s:b, s:b, s:o}", "method",
                                                route->method, "path", route->path, "query",
                                                describe_fields(endpoint->query), "body",
                                                describe_fields(endpoint->body), "uploads",
-                                               endpoint->uploads, "creates", endpoint->creates));
+                                               endpoint->uploads, "creates", endpoint->creates,
+                                               "scopes", describe_scopes(route->scopes)));
     }
     return json_dumpf(table, stdout, 0) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,0 +1,238 @@
+#include "api/daemon/rules/rules.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "api/daemon/rules/pattern.h"
+#include "base/text.h"
+
+#define ANY "*"
+#define DIGITS "0123456789"
+
+static const char *const tool_names[] = {"exec",  "process", "terminal", "input", "file", "read",
+                                         "write", "port",    "user",     ANY,     NULL};
+const char *const action_names[] = {"allow", "ask", "deny", NULL};
+
+const struct field rule_fields[] = {
+    {"tool", FIELD_CHOICE, .choices = tool_names, .required = true},
+    {"match", FIELD_TEXT, 1, RULE_MATCH_BYTES},
+    {"action", FIELD_CHOICE, .choices = action_names, .required = true},
+    {"timeout_s", FIELD_INTEGER, 1, RULE_TIMEOUT_S_MAX},
+    {0},
+};
+
+struct rule {
+    json_t *source;
+    unsigned tools;
+    const char *match;
+    enum action action;
+};
+
+struct trial {
+    const struct tool_call *call;
+    const struct step *step; /* the one being judged, or NULL for the subject as a whole */
+    uint64_t budget;
+    struct rule rules[RULES_MAX];
+    size_t count;
+    bool settles[RULES_MAX]; /* by the user or by the whole command, whatever the step */
+};
+
+static unsigned index_of(const char *name, const char *const *names)
+{
+    unsigned index = 0;
+    while (names[index + 1] && !text_equal(names[index], name))
+        index++;
+    return index;
+}
+
+static struct rule read_rule(json_t *source)
+{
+    const char *tool = json_text_at(source, "tool"), *match = json_text_at(source, "match");
+    return (struct rule){
+        source, text_equal(tool, ANY) ? TOOL_USER - 1U : 1U << index_of(tool, tool_names),
+        match ? match : ANY, index_of(json_text_at(source, "action"), action_names)};
+}
+
+bool rules_concern(const json_t *rules, unsigned tools)
+{
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        if (read_rule(json_array_get(rules, i)).tools & tools)
+            return true;
+    return false;
+}
+
+const char *tool_name(unsigned tools)
+{
+    return tool_names[31 - __builtin_clz(tools)];
+}
+
+static bool read_ports(const char *text, unsigned long *first, unsigned long *last)
+{
+    char *end;
+    *first = *last = strtoul(text, &end, 10);
+    if (*end == '-')
+        *last = strtoul(end + 1, &end, 10);
+    return !*end && *first >= 1 && *first <= *last && *last <= UINT16_MAX;
+}
+
+static const char *fault_of(const struct rule *rule)
+{
+    const char *match = rule->match;
+    unsigned long first, last;
+    if (json_object_get(rule->source, "timeout_s") && rule->action != ACTION_ASK)
+        return "has a \"timeout_s\", which is only for \"ask\"";
+    if (rule->tools == TOOL_FILE || rule->tools == TOOL_READ || rule->tools == TOOL_WRITE)
+        if (!strchr("/*", *match) || strstr(match, "//") || strstr(match, "/./") ||
+            strstr(match, "/../"))
+            return "must match absolute paths without \".\" and \"..\", such as \"/work/*\"";
+    if (rule->tools == TOOL_PORT && !read_ports(match, &first, &last) &&
+        (!strpbrk(match, "*?") || match[strspn(match, DIGITS "*?")]))
+        return "must match ports, such as \"22\", \"8000-8100\" or \"*\"";
+    if (rule->tools == TOOL_USER && (strchr(match, ':') || text_equal(match, "0")))
+        return "must match a user without a group, and user 0 as \"root\"";
+    if (rule->tools & TOOL_EXEC && (*match == ' ' || match[strlen(match) - 1] == ' '))
+        return "starts or ends with a space, which no command does";
+    return NULL;
+}
+
+struct error *rules_check(const json_t *rules)
+{
+    for (size_t i = 0; i < json_array_size(rules); i++) {
+        struct rule rule = read_rule(json_array_get(rules, i));
+        const char *fault = fault_of(&rule);
+        if (fault)
+            return error_input("invalid_field", "\"rules[%zu]\" %s", i, fault);
+    }
+    return NULL;
+}
+
+/* An "allow" must be sure of what will run. The others need only a suspicion. */
+static bool matches_step(struct trial *trial, const struct rule *rule)
+{
+    const struct step *step = trial->step;
+    const char *text = script_text(trial->call->script, step);
+    if (rule->action == ACTION_ALLOW)
+        return !trial->call->script->opaque && !step->disguised &&
+               (!step->has_directory || memchr(rule->match, '/', strcspn(rule->match, " "))) &&
+               pattern_matches(rule->match, text, &trial->budget);
+    for (size_t i = 0; i < step->start_count; i++)
+        if (pattern_matches(rule->match, text + step->starts[i], &trial->budget))
+            return true;
+    return false;
+}
+
+enum fit {
+    FIT_NONE,
+    FIT_PART, /* of a tree */
+    FIT_WHOLE,
+};
+
+static enum fit fit_of_path(struct trial *trial, const char *match)
+{
+    const char *path = trial->call->subject;
+    char directory[2 * PATH_MAX + 2];
+    snprintf(directory, sizeof directory, "%s/", path[1] ? path : "");
+    bool fits = pattern_matches(match, path, &trial->budget) ||
+                pattern_matches(match, directory, &trial->budget);
+    if (!trial->call->is_tree)
+        return fits ? FIT_WHOLE : FIT_NONE;
+    if (pattern_matches_all(match, directory, &trial->budget))
+        return FIT_WHOLE;
+    return fits || pattern_matches_some(match, directory) ? FIT_PART : FIT_NONE;
+}
+
+static bool settles(struct trial *trial, const struct rule *rule)
+{
+    const struct tool_call *call = trial->call;
+    unsigned long first, last, port;
+    if (rule->tools == TOOL_USER)
+        return call->user && pattern_matches(rule->match, call->user, &trial->budget);
+    if (!(rule->tools & call->tools) || call->tools & TOOL_FILE)
+        return false;
+    if (call->script && rule->action == ACTION_ALLOW)
+        return text_equal(rule->match, ANY) ||
+               (text_equal(rule->match, call->subject) && !call->has_variables);
+    if (call->tools & TOOL_PORT && read_ports(rule->match, &first, &last))
+        return read_ports(call->subject, &port, &port) && port >= first && port <= last;
+    return pattern_matches(rule->match, call->subject, &trial->budget);
+}
+
+static enum fit fit_of(struct trial *trial, size_t index)
+{
+    const struct rule *rule = &trial->rules[index];
+    if (trial->settles[index])
+        return FIT_WHOLE;
+    if (!(rule->tools & trial->call->tools))
+        return FIT_NONE;
+    if (trial->call->tools & TOOL_FILE)
+        return fit_of_path(trial, rule->match);
+    return trial->step && matches_step(trial, rule) ? FIT_WHOLE : FIT_NONE;
+}
+
+bool verdict_yields(const struct verdict *verdict, const struct verdict *next)
+{
+    return next->action > verdict->action ||
+           (next->action == verdict->action && next->rule && !verdict->rule);
+}
+
+/* The first rule that fits wins. In a tree, so does each earlier one for its own part. */
+static void judge_part(struct trial *trial, struct verdict *verdict)
+{
+    enum fit fit = FIT_NONE;
+    for (size_t i = 0; i < trial->count && fit != FIT_WHOLE && trial->budget; i++) {
+        struct verdict next = {trial->rules[i].action, trial->rules[i].source, i};
+        trial->budget--;
+        if ((fit = fit_of(trial, i)) != FIT_NONE && verdict_yields(verdict, &next))
+            *verdict = next;
+    }
+}
+
+struct verdict rules_judge(const json_t *rules, const struct tool_call *call)
+{
+    struct trial trial = {call, .budget = RULES_STEPS_MAX,
+                          .count = MIN(json_array_size(rules), (size_t)RULES_MAX)};
+    struct verdict verdict = {ACTION_ALLOW};
+    for (size_t i = 0; i < trial.count; i++) {
+        trial.rules[i] = read_rule(json_array_get(rules, i));
+        trial.settles[i] = settles(&trial, &trial.rules[i]);
+    }
+    size_t steps = call->script ? script_length(call->script) : 0;
+    if (!steps)
+        judge_part(&trial, &verdict);
+    for (size_t i = 0; i < steps; i++) {
+        trial.step = script_step(call->script, i);
+        judge_part(&trial, &verdict);
+    }
+    bool unread = !trial.budget ||
+                  (call->script && call->script->too_complex && rules_concern(rules, call->tools));
+    return unread ? (struct verdict){ACTION_DENY} : verdict;
+}
+
+char *rules_normal_path(const char *directory, const char *path)
+{
+    char *whole = text_format("/%s/%s", directory && *path != '/' ? directory : "", path);
+    if (!whole)
+        return NULL;
+    char *end = whole;
+    for (const char *part = whole; *(part += strspn(part, "/"));) {
+        size_t length = strcspn(part, "/");
+        if (length == 2 && text_after(part, "..")) {
+            end = memrchr(whole, '/', (size_t)(end - whole)) ?: whole;
+        } else if (length > 1 || *part != '.') {
+            *end++ = '/';
+            end = (char *)memmove(end, part, length) + length;
+        }
+        part += length;
+    }
+    end[end == whole] = '\0';
+    return whole;
+}
+
+char *rules_normal_user(const char *user)
+{
+    uint64_t number = 0;
+    AUTO_FREE char *name = strndup(user ? user : "", strcspn(user ? user : "", ":"));
+    if (!name || (*name && !text_to_number(name, 10, &number)))
+        return TAKE(name);
+    return number ? text_format("%llu", (unsigned long long)number) : strdup("root");
+}

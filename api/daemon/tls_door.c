@@ -1,0 +1,162 @@
+#include "api/daemon/tls_door.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "api/daemon/bounds.h"
+#include "api/daemon/idlers.h"
+#include "base/log.h"
+#include "base/thread.h"
+
+#define ACCEPT_RETRY_MS 100
+
+struct tls_door {
+    int listener, stop_fd;
+    SSL_CTX *tls;
+    size_t most;
+    tls_door_receiver *receive;
+    void *context;
+    pthread_t thread;
+    struct idlers handshakes;
+
+    pthread_mutex_t lock;
+    pthread_cond_t left;
+    LIST_HEAD(, tls_client) clients;
+    size_t count;
+};
+
+struct tls_client {
+    LIST_ENTRY(tls_client) link;
+    struct tls_door *door;
+    struct idler socket;
+    int plain; /* under the door's lock */
+    struct sockaddr_storage peer;
+    socklen_t peer_size;
+};
+
+static struct error *serve(struct tls_client *client)
+{
+    struct tls_door *door = client->door;
+    AUTO(SSL_free) SSL *tls = NULL;
+    TRY(tls_begin(door->tls, client->socket.fd, NULL, LIMIT_STRANGER_S * 1000, &tls));
+    idlers_remove(&door->handshakes, &client->socket);
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_host(errno, "make a socket pair");
+    pthread_mutex_lock(&door->lock);
+    client->plain = pair[0];
+    pthread_mutex_unlock(&door->lock);
+    door->receive(door->context, pair[1], (struct sockaddr *)&client->peer, client->peer_size);
+    tls_relay(tls, pair[0]);
+    return NULL;
+}
+
+static void dismiss(struct tls_client *client)
+{
+    struct tls_door *door = client->door;
+    idlers_remove(&door->handshakes, &client->socket);
+    HOLD(&door->lock);
+    LIST_REMOVE(client, link);
+    door->count--;
+    fd_close(&client->socket.fd);
+    fd_close(&client->plain);
+    free(client);
+    pthread_cond_broadcast(&door->left);
+}
+
+static void *run_client(void *client)
+{
+    /* Whoever cannot shake hands is told why by their own library. */
+    error_free(serve(client));
+    OPENSSL_thread_stop();
+    dismiss(client);
+    return NULL;
+}
+
+static bool enlist(struct tls_door *door, struct tls_client *client)
+{
+    HOLD(&door->lock);
+    LIST_INSERT_HEAD(&door->clients, client, link);
+    return ++door->count <= door->most;
+}
+
+static struct error *accept_client(struct tls_door *door)
+{
+    struct tls_client *client = malloc(sizeof *client);
+    if (!client)
+        return error_no_memory();
+    *client = (struct tls_client){.door = door, .plain = -1, .peer_size = sizeof client->peer};
+    client->socket.fd =
+        accept4(door->listener, (struct sockaddr *)&client->peer, &client->peer_size, SOCK_CLOEXEC);
+    if (client->socket.fd < 0) {
+        int cause = errno;
+        free(client);
+        return cause == EAGAIN || cause == ECONNABORTED ? NULL
+                                                        : error_host(cause, "accept a client");
+    }
+    idlers_add(&door->handshakes, &client->socket);
+    struct error *error =
+        enlist(door, client)
+            ? thread_start(NULL, run_client, client)
+            : error_host(0, "a TLS client is one over the limit of %zu", door->most);
+    if (error)
+        dismiss(client);
+    return error;
+}
+
+static void *accept_clients(void *argument)
+{
+    struct tls_door *door = argument;
+    struct pollfd fds[] = {{door->stop_fd, POLLIN, 0}, {door->listener, POLLIN, 0}};
+    while (poll(fds, ARRAY_SIZE(fds), -1) < 0 || !fds[0].revents) {
+        struct error *error = accept_client(door);
+        if (error && error->errnum)
+            poll(fds, 1, ACCEPT_RETRY_MS);
+        log_error_limited(error);
+    }
+    return NULL;
+}
+
+struct error *tls_door_open(int listener, SSL_CTX *tls, size_t most, tls_door_receiver *receive,
+                            void *context, struct tls_door **door)
+{
+    AUTO_CLOSE int stop_fd = eventfd(0, EFD_CLOEXEC);
+    AUTO_FREE struct tls_door *new = malloc(sizeof *new);
+    if (!new || stop_fd < 0 || fcntl(listener, F_SETFL, O_NONBLOCK) < 0)
+        return error_host(errno, "set up the TLS listener");
+    *new = (struct tls_door){listener,
+                             stop_fd,
+                             tls,
+                             most,
+                             receive,
+                             context,
+                             .lock = PTHREAD_MUTEX_INITIALIZER,
+                             .left = PTHREAD_COND_INITIALIZER};
+    idlers_init(&new->handshakes, most / 4);
+    TRY(thread_start(&new->thread, accept_clients, new));
+    stop_fd = -1;
+    *door = TAKE(new);
+    return NULL;
+}
+
+void tls_door_close(struct tls_door *door)
+{
+    if (!door)
+        return;
+    eventfd_write(door->stop_fd, 1);
+    pthread_join(door->thread, NULL);
+    pthread_mutex_lock(&door->lock);
+    struct tls_client *client;
+    LIST_FOREACH(client, &door->clients, link) {
+        shutdown(client->socket.fd, SHUT_RDWR);
+        if (client->plain >= 0)
+            shutdown(client->plain, SHUT_RDWR);
+    }
+    while (door->count)
+        pthread_cond_wait(&door->left, &door->lock);
+    pthread_mutex_unlock(&door->lock);
+    fd_close(&door->stop_fd);
+    free(door);
+}

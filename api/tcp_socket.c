@@ -1,0 +1,81 @@
+#include "api/tcp_socket.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+
+#include "base/text.h"
+
+#define KEEPALIVE_IDLE_S 60
+#define KEEPALIVE_INTERVAL_S 10
+
+DEFINE_AUTO(struct addrinfo *, freeaddrinfo)
+
+struct error *tcp_place_parse(const char *text, const char *default_port, struct tcp_place *place)
+{
+    bool bracketed = text[0] == '[';
+    const char *host = text + bracketed, *end = strchrnul(host, bracketed ? ']' : ':');
+    const char *rest = end + (bracketed && *end), *port = *rest == ':' ? rest + 1 : default_port;
+    uint64_t number;
+    if (end == host || end - host >= NI_MAXHOST || (bracketed && !*end) ||
+        (*rest && *rest != ':') || !port || !text_to_number(port, 10, &number) ||
+        number > UINT16_MAX)
+        return error_input(
+            "usage", "expected HOST:PORT, such as 0.0.0.0:8443 or [::1]:8443, not \"%s\"", text);
+    snprintf(place->host, sizeof place->host, "%.*s", (int)(end - host), host);
+    snprintf(place->port, sizeof place->port, "%u", (unsigned)number);
+    return NULL;
+}
+
+static struct error *look_up(const struct tcp_place *place, struct addrinfo **found)
+{
+    int result = getaddrinfo(place->host, place->port,
+                             &(struct addrinfo){.ai_socktype = SOCK_STREAM}, found);
+    return result
+               ? error_input("usage", "the address \"%s\": %s", place->host, gai_strerror(result))
+               : NULL;
+}
+
+/* Accepted connections inherit these. A peer that has vanished is noticed within three minutes. */
+static int new_socket(const struct addrinfo *address, int flags)
+{
+    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
+    if (fd < 0)
+        return -1;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEPALIVE_IDLE_S}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){KEEPALIVE_INTERVAL_S}, sizeof(int));
+    return fd;
+}
+
+struct error *tcp_listen(struct tcp_place *place, int *fd)
+{
+    AUTO(freeaddrinfo) struct addrinfo *found = NULL;
+    TRY(look_up(place, &found));
+    AUTO_CLOSE int new = new_socket(found, SOCK_NONBLOCK);
+    if (new < 0 || setsockopt(new, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(new, found->ai_addr, found->ai_addrlen) < 0 || listen(new, SOMAXCONN) < 0 ||
+        getsockname(new, found->ai_addr, &found->ai_addrlen) < 0 ||
+        getnameinfo(found->ai_addr, found->ai_addrlen, NULL, 0, place->port, sizeof place->port,
+                    NI_NUMERICSERV))
+        return error_host(errno, "listen on %s port %s", place->host, place->port);
+    *fd = TAKE_FD(new);
+    return NULL;
+}
+
+struct error *tcp_connect(const struct tcp_place *place, int *fd)
+{
+    AUTO(freeaddrinfo) struct addrinfo *found = NULL;
+    TRY(look_up(place, &found));
+    int cause = 0;
+    for (const struct addrinfo *address = found; address; address = address->ai_next) {
+        AUTO_CLOSE int new = new_socket(address, 0);
+        if (new >= 0 && connect(new, address->ai_addr, address->ai_addrlen) == 0) {
+            *fd = TAKE_FD(new);
+            return NULL;
+        }
+        cause = errno;
+    }
+    return error_host(cause, "connect to %s port %s", place->host, place->port);
+}

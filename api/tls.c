@@ -1,0 +1,222 @@
+#include "api/tls.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "base/buffer.h"
+#include "base/io.h"
+#include "base/thread.h"
+
+#define CHUNK_BYTES (64 * KIB)
+
+/* How long one side may keep the relay waiting once the other is gone. */
+#define LINGER_MS 30000
+
+/* To close with input unread would reset the connection, and might destroy the last answer. */
+#define DRAIN_US 1000000
+
+static const char *last_problem(void)
+{
+    unsigned long code = ERR_get_error();
+    ERR_clear_error();
+    const char *reason =
+        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
+    return reason ? reason : "the connection was closed";
+}
+
+static struct error *new_context(const SSL_METHOD *method, SSL_CTX **context)
+{
+    *context = SSL_CTX_new(method);
+    if (!*context || !SSL_CTX_set_min_proto_version(*context, TLS1_2_VERSION) ||
+        !SSL_CTX_set_cipher_list(*context, "ECDHE+AESGCM:ECDHE+CHACHA20"))
+        return error_host(0, "set up TLS: %s", last_problem());
+    /* HTTP frames its own messages, and many clients close without a word. */
+    SSL_CTX_set_options(*context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
+    SSL_CTX_set_mode(*context, SSL_MODE_ENABLE_PARTIAL_WRITE);
+    SSL_CTX_set_read_ahead(*context, true);
+    SSL_CTX_set_default_passwd_cb_userdata(*context, ""); /* or it would ask at the terminal */
+    return NULL;
+}
+
+struct error *tls_server_context(const char *certificate, const char *key, SSL_CTX **context)
+{
+    TRY(new_context(TLS_server_method(), context));
+    if (SSL_CTX_use_certificate_chain_file(*context, certificate) != 1)
+        return error_host(0, "read the certificate \"%s\": %s", certificate, last_problem());
+    if (SSL_CTX_use_PrivateKey_file(*context, key, SSL_FILETYPE_PEM) != 1 ||
+        SSL_CTX_check_private_key(*context) != 1)
+        return error_host(0,
+                          "\"%s\" must be the certificate's key, as PEM without a passphrase: %s",
+                          key, last_problem());
+    return NULL;
+}
+
+struct error *tls_client_context(const char *authorities, SSL_CTX **context)
+{
+    TRY(new_context(TLS_client_method(), context));
+    SSL_CTX_set_verify(*context, SSL_VERIFY_PEER, NULL);
+    if ((authorities ? SSL_CTX_load_verify_file(*context, authorities)
+                     : SSL_CTX_set_default_verify_paths(*context)) != 1)
+        return error_host(0, "read the authorities to trust: %s", last_problem());
+    return NULL;
+}
+
+/* What an operation that gave `result` waits for, or 0 if waiting will not help. */
+static short awaited(SSL *tls, int result)
+{
+    int code = SSL_get_error(tls, result);
+    return (short)(code == SSL_ERROR_WANT_READ    ? POLLIN
+                   : code == SSL_ERROR_WANT_WRITE ? POLLOUT
+                                                  : 0);
+}
+
+static bool expect_host(SSL *tls, const char *host)
+{
+    if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), host) == 1)
+        return true;
+    ERR_clear_error();
+    return SSL_set1_host(tls, host) == 1 && SSL_set_tlsext_host_name(tls, host) == 1;
+}
+
+struct error *tls_begin(SSL_CTX *context, int fd, const char *host, int timeout_ms, SSL **tls)
+{
+    uint64_t deadline_us = monotonic_us() + (uint64_t)timeout_ms * 1000;
+    AUTO(SSL_free) SSL *new = SSL_new(context);
+    if (!new || fcntl(fd, F_SETFL, O_NONBLOCK) < 0 || SSL_set_fd(new, fd) != 1 ||
+        (host && !expect_host(new, host)))
+        return error_host(0, "set up TLS: %s", last_problem());
+    for (int result; (result = host ? SSL_connect(new) : SSL_accept(new)) != 1;) {
+        struct pollfd wait = {fd, awaited(new, result), 0};
+        long verdict = SSL_get_verify_result(new);
+        if (!wait.events)
+            return error_host(0, "TLS: %s",
+                              verdict == X509_V_OK ? last_problem()
+                                                   : X509_verify_cert_error_string(verdict));
+        if (poll(&wait, 1, poll_timeout_until(deadline_us)) == 0 || monotonic_us() > deadline_us)
+            return error_host(ETIMEDOUT, "TLS");
+    }
+    *tls = TAKE(new);
+    return NULL;
+}
+
+struct way {
+    uint8_t chunk[CHUNK_BYTES];
+    struct span unsent;
+    bool drained, ended; /* its source has no more; that has been passed on, or cannot be */
+};
+
+struct relay {
+    SSL *tls;
+    struct pollfd secure, plain; /* with what each must wait for */
+    struct way inward, outward;
+};
+
+static bool must_wait(struct pollfd *socket, ssize_t count, short events)
+{
+    bool waits = count < 0 && (errno == EAGAIN || errno == EINTR);
+    socket->events = (short)(socket->events | (waits ? events : 0));
+    return waits;
+}
+
+static bool tls_must_wait(struct relay *relay, int result)
+{
+    short events = awaited(relay->tls, result);
+    relay->secure.events = (short)(relay->secure.events | events);
+    return events;
+}
+
+/* These two go on until they would block, or for one chunk. They return whether they moved any. */
+static bool move_inward(struct relay *relay)
+{
+    struct way *way = &relay->inward;
+    if (way->ended)
+        return false;
+    if (!way->unsent.size) {
+        int count = SSL_read(relay->tls, way->chunk, CHUNK_BYTES);
+        if (count <= 0 && !tls_must_wait(relay, count)) {
+            bool orderly = SSL_get_error(relay->tls, count) == SSL_ERROR_ZERO_RETURN;
+            relay->outward.ended |= !orderly;
+            way->ended = true;
+            shutdown(relay->plain.fd, SHUT_WR);
+        }
+        if (count <= 0)
+            return false;
+        way->unsent = (struct span){way->chunk, (size_t)count};
+    }
+    ssize_t count =
+        send(relay->plain.fd, way->unsent.data, way->unsent.size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (count >= 0)
+        span_advance(&way->unsent, (size_t)count);
+    else
+        way->ended = !must_wait(&relay->plain, count, POLLOUT);
+    return count > 0;
+}
+
+static bool move_outward(struct relay *relay)
+{
+    struct way *way = &relay->outward;
+    if (way->ended)
+        return false;
+    if (!way->unsent.size && !way->drained) {
+        ssize_t count = recv(relay->plain.fd, way->chunk, CHUNK_BYTES, MSG_DONTWAIT);
+        if (must_wait(&relay->plain, count, POLLIN))
+            return false;
+        way->unsent = (struct span){way->chunk, (size_t)MAX(count, 0)};
+        way->drained = count <= 0;
+    }
+    int count = way->drained ? SSL_shutdown(relay->tls)
+                             : SSL_write(relay->tls, way->unsent.data, (int)way->unsent.size);
+    if (count > 0 && !way->drained) {
+        span_advance(&way->unsent, (size_t)count);
+        return true;
+    }
+    way->ended = (way->drained && count >= 0) || !tls_must_wait(relay, count);
+    if (way->ended) {
+        shutdown(relay->secure.fd, SHUT_WR);
+        shutdown(relay->plain.fd, SHUT_RD);
+    }
+    return false;
+}
+
+static void drain(struct relay *relay)
+{
+    uint64_t deadline_us = monotonic_us() + DRAIN_US;
+    struct pollfd wait = {relay->secure.fd, POLLIN, 0};
+    shutdown(wait.fd, SHUT_WR);
+    while (monotonic_us() < deadline_us && poll(&wait, 1, poll_timeout_until(deadline_us)) > 0 &&
+           recv(wait.fd, relay->inward.chunk, CHUNK_BYTES, 0) > 0)
+        continue;
+}
+
+void tls_relay(SSL *tls, int plain)
+{
+    AUTO_FREE struct relay *relay = calloc(1, sizeof *relay);
+    if (!relay)
+        return;
+    relay->tls = tls;
+    relay->secure.fd = SSL_get_fd(tls);
+    relay->plain.fd = plain;
+    for (bool secure_gone = false, plain_gone = false;;) {
+        relay->secure.events = relay->plain.events = 0;
+        ERR_clear_error();
+        bool moved = move_inward(relay);
+        moved |= move_outward(relay);
+        if (relay->inward.ended && relay->outward.ended)
+            break;
+        if (moved)
+            continue;
+        struct pollfd fds[] = {relay->secure, relay->plain};
+        fds[0].fd = secure_gone && !fds[0].events ? -1 : fds[0].fd;
+        fds[1].fd = plain_gone && !fds[1].events ? -1 : fds[1].fd;
+        if (poll(fds, ARRAY_SIZE(fds), secure_gone || plain_gone ? LINGER_MS : -1) == 0)
+            return;
+        /* A socket that has hung up takes no more, but may still hold bytes to read. */
+        relay->outward.ended |= secure_gone |= fds[0].revents & (POLLHUP | POLLERR);
+        relay->inward.ended |= plain_gone |= fds[1].revents & (POLLHUP | POLLERR);
+    }
+    drain(relay);
+}

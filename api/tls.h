@@ -1,0 +1,26 @@
+/* TLS 1.2 and 1.3 for the API, at both ends. */
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "base/error.h"
+
+DEFINE_AUTO(SSL *, SSL_free)
+DEFINE_AUTO(SSL_CTX *, SSL_CTX_free)
+
+/* From two PEM files: a certificate with its chain, and its key. */
+MUST_CHECK struct error *tls_server_context(const char *certificate, const char *key,
+                                            SSL_CTX **context);
+
+/* Trusts the authorities in a PEM file, or with NULL those of the system. */
+MUST_CHECK struct error *tls_client_context(const char *authorities, SSL_CTX **context);
+
+/*
+ * Shakes hands on `fd`, which becomes non-blocking and stays the caller's: as the server, or as a
+ * client that verifies `host`.
+ */
+MUST_CHECK struct error *tls_begin(SSL_CTX *context, int fd, const char *host, int timeout_ms,
+                                   SSL **tls);
+
+/* As relay_sockets, between a TLS connection and a plain socket. SIGPIPE must be ignored. */
+void tls_relay(SSL *tls, int plain);
