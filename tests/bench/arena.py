@@ -53,7 +53,10 @@ class Arena(contextlib.ExitStack):
 
     @cached_property
     def cloche(self):
-        return self._add(Cloche, self.options.image)
+        return self.add_cloche()
+
+    def add_cloche(self, *flags):
+        return self._add(Cloche, self.options.image, *flags)
 
     @cached_property
     def image(self):

@@ -12,11 +12,11 @@ from tests.bench.contender import BUILD, GUEST_ADDRESS, TAP, Contender, Vm
 class Cloche(Contender):
     name = "Cloche"
 
-    def __init__(self, directory, image="default"):
+    def __init__(self, directory, image="default", *flags):
         self.directory, self.state, self.image = directory, directory / "state", image
         places = ["--socket", directory / "socket", "--state-dir", self.state]
         serve = ["serve", "--accel", "kvm", "--quiet", "--on-exit=destroy"]
-        self.process = subprocess.Popen([BUILD / "cloche", *serve, *places])
+        self.process = subprocess.Popen([BUILD / "cloche", *serve, *places, *flags])
         self.connections = {}
         self.exchange("GET", "/info")
 

@@ -12,30 +12,62 @@ from tests.bench.latency import SETTLE_S
 IDLE_S = 30
 
 
-def call(arena):
-    vm = arena.cloche.create().with_probe()
-    time.sleep(SETTLE_S)
-    stream = sockets.dial(arena.cloche.directory / "socket")
+def exec_of_true(arena, vm, token=None):
+    """A function that makes the call and times it. Python's own work would be a tenth of that."""
+    stream = sockets.dial(vm.cloche.directory / "socket")
     arena.callback(stream.close)
-    request = sockets.request("POST", f"/v1{vm.route}/exec", b'{"argv":["/bin/true"]}')
+    request = sockets.request("POST", f"/v1{vm.route}/exec", b'{"argv":["/bin/true"]}', token)
 
     def exchange():
-        """Python's own work would be a tenth of the time."""
         stream.sendall(request)
         answer = sockets.receive_some(stream)
         return answer if answer.endswith(b"}\n") else answer + sockets.receive_some(stream)
 
+    def timed():
+        took, answer = timed_ms(exchange)
+        assert b'"exit_code":0' in answer
+        return took
+
+    return timed
+
+
+def call(arena):
+    vm = arena.cloche.create().with_probe()
+    time.sleep(SETTLE_S)
+    timed = exec_of_true(arena, vm)
     calls, spawns = [], []
     for _ in range(arena.rounds(10)):
         spawns += (
             float(line) * 1e3 for line in vm.run("probe", "spawn", "/bin/true", "20").split()
         )
-        for _ in range(20):
-            took, answer = timed_ms(exchange)
-            assert b'"exit_code":0' in answer
-            calls.append(took)
+        calls += (timed() for _ in range(20))
     yield Figure("exec of true over HTTP", median(calls), "ms")
     yield Figure("exec of true, against the guest's spawn", median(calls) / median(spawns), "x", 2)
+
+
+def access(arena):
+    """Several VMs on each side, since one VM is often some percent slower than another."""
+    rules = [{"tool": "exec", "match": f"tool-{n} *", "action": "deny"} for n in range(19)]
+    rules.append({"tool": "exec", "match": "/bin/true", "action": "allow"})
+    plain, audited = arena.add_cloche("--audit-mib=0"), arena.cloche
+    callers = {"plain": [], "token": [], "rules": []}
+    for _ in range(6):
+        callers["plain"].append(exec_of_true(arena, plain.create()))
+        for name, more in ("token", {}), ("rules", {"rules": rules}):
+            vm = audited.create()
+            terms = {"vm": vm.describe()["id"], "quota": {"requests_per_s": 1_000_000}, **more}
+            callers[name].append(exec_of_true(arena, vm, audited.post("/tokens", **terms)["token"]))
+    plain.await_idle()
+    audited.await_idle()
+    time.sleep(SETTLE_S)
+    times = {name: [] for name in callers}
+    for _ in range(arena.rounds(12)):
+        for turn in zip(*callers.values(), strict=True):
+            for name, timed in zip(callers, turn, strict=True):
+                times[name] += [timed() for _ in range(6)][1:]
+    bare, token, ruled = map(median, times.values())
+    yield Figure("exec with a token and audit, against neither", token / bare, "x", 1.1)
+    yield Figure("the same with 20 rules, of which the last matches", ruled / bare, "x")
 
 
 def wake_ups(pid):
@@ -86,4 +118,4 @@ def crowd(arena):
         yield Figure(f"{name}, with 500 VMs against 50", many[index] / few[index], "x", 1.5)
 
 
-MEASURES = call, idle, crowd
+MEASURES = call, access, idle, crowd

@@ -104,7 +104,7 @@ def sharing(arena):
 
 
 def endurance(arena):
-    cloche = arena.cloche
+    cloche = arena.add_cloche("--audit-mib=0")  # which grows, up to its limit
     vm = saved_vm(cloche)
     pids = cloche.process.pid, vm.pid
 

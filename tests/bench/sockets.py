@@ -21,9 +21,10 @@ def receive_some(stream):
     return piece
 
 
-def request(method, route, body):
-    head = f"{method} {route} HTTP/1.1\r\nHost: vm\r\nContent-Length: {len(body)}\r\n\r\n"
-    return head.encode() + body
+def request(method, route, body, token=None):
+    head = f"{method} {route} HTTP/1.1\r\nHost: vm\r\nContent-Length: {len(body)}\r\n"
+    bearer = f"Authorization: Bearer {token}\r\n" if token else ""
+    return f"{head}{bearer}\r\n".encode() + body
 
 
 def exchange(stream, method, route, body=b""):

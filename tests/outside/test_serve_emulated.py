@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from machine import CLOCHE, PATIENCE_S, TOP, internet_sockets, is_alive, qemu_of, wait_until
 
-from tests.vm import dns
+from tests.vm import dns, web
 
 UPLINK_ROUTER = "198.19.255.2"  # what stands for this machine's loopback in the emulated host
 NOTICE = "It is slow, and it is no boundary for hostile code"
@@ -179,3 +179,22 @@ def test_a_damaged_state_disk_is_refused_and_kept(workspace):
     assert result.returncode != 0
     assert f'"{disk}": it holds no ext4 file system' in result.stderr
     assert disk.read_text() == "not a file system"
+
+
+def test_both_token_listeners_are_relayed_and_neither_leads_to_the_operator(start, workspace):
+    names = "-addext", "subjectAltName=IP:127.0.0.1"
+    certificate = web.make_certificate(workspace / "host.pem", "A host", *names)
+    tls = "--tls-cert", certificate, "--tls-key", certificate.with_suffix(".key")
+    listeners = "--token-socket", workspace / "tokens.sock", "--listen", "127.0.0.1:0", *tls
+    daemon = Daemon(start, workspace, "--accel", "emulated", *listeners)
+    (workspace / "token").write_text(daemon.call("POST", "/tokens")["token"])
+    url = daemon.log.read_text().partition("https://")[2].split()[0]
+    places = ["--socket", workspace / "tokens.sock"], ["--url", f"https://{url}"]
+    for place in places:
+        command = [CLOCHE, "ps", *place, "--cacert", certificate]
+        assert b"send a token" in subprocess.run(command, capture_output=True).stderr
+        subprocess.run([*command, "--token-file", workspace / "token"], check=True)
+    calls = daemon.call("GET", "/audit?type=call")["audit"][1:]
+    assert [(call["listener"], call["status"]) for call in calls] == [
+        (listener, status) for listener in ("token", "tls") for status in (401, 200)
+    ]

@@ -43,6 +43,11 @@ def test_both_have_the_same_routes(routes):
     assert routes.keys() == specification.operations().keys()
 
 
+def test_both_ask_for_the_same_scopes(routes):
+    for key, operation in specification.operations().items():
+        assert routes[key]["scopes"] == operation["x-scopes"], key
+
+
 def test_both_have_the_same_query_parameters(routes):
     for key, operation in specification.operations().items():
         query = [parameter for parameter in operation["parameters"] if parameter["in"] == "query"]

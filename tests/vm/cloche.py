@@ -105,6 +105,8 @@ class Daemon:
         self.on_exit = on_exit  # None for the default
         self.process = None
         self.former_pids = []
+        self.headers = {}
+        self.variables = {"CLOCHE_SOCKET": str(self.socket)}
 
     @property
     def command(self):
@@ -137,12 +139,15 @@ class Daemon:
         self.stop(how)
         self.start()
 
+    def connection(self):
+        return Connection(self.socket)
+
     def send(self, method, route, body=None, *, query=None, headers=None):
         """The connection, with the request sent. A dict goes as JSON, all else as it is."""
-        connection = Connection(self.socket)
+        connection = self.connection()
         url = f"{route}?{urlencode(query, doseq=True)}" if query else route
         content = json.dumps(body).encode() if isinstance(body, dict) else body
-        connection.request(method, url, content, headers or {})
+        connection.request(method, url, content, {**self.headers, **(headers or {})})
         return connection
 
     def request(self, method, route, body=None, **options):
@@ -199,7 +204,7 @@ class Daemon:
         return int(text.partition(f"\n{name}:")[2].split()[0])
 
     def cli(self, *arguments, **options):
-        environment = {**os.environ, "CLOCHE_SOCKET": str(self.socket)}
+        environment = {**os.environ, **self.variables}
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         return subprocess.run(
@@ -283,9 +288,10 @@ class Vm:
 
     def upgrade(self, route, early=b""):
         """The socket, after the daemon's 101."""
-        connection = Connection(self.daemon.socket)
+        connection = self.daemon.connection()
         connection.connect()
         head = f"POST {self.route}{route} HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
+        head += "".join(f"{name}: {value}\r\n" for name, value in self.daemon.headers.items())
         connection.sock.sendall(f"{head}Host: localhost\r\n\r\n".encode() + early)
         answer = read_until(connection.sock, b"\r\n\r\n")
         assert answer.startswith(b"HTTP/1.1 101 "), answer

@@ -6,6 +6,7 @@ pytest.register_assert_rewrite(
     "tests.vm.audit", "tests.vm.cloche", "tests.vm.internet", "tests.vm.operations"
 )
 
+from tests.vm.callers import Host  # noqa: E402
 from tests.vm.cloche import Daemon  # noqa: E402
 
 
@@ -49,3 +50,19 @@ def start_daemon(tmp_path):
     yield start
     for daemon in started:
         daemon.stop()
+
+
+@pytest.fixture(scope="module")
+def shared_host(tmp_path_factory):
+    """A daemon with every listener, in a network namespace that lasts for the file."""
+    host = Host(tmp_path_factory.mktemp("host"))
+    with host.running():
+        yield host
+
+
+@pytest.fixture
+def host(shared_host):
+    """The same. The tokens, VMs and snapshots that a test makes go at its end."""
+    before = {item["id"] for kind in ("vms", "snapshots") for item in shared_host.list(kind)}
+    yield shared_host
+    shared_host.clear(keep=before)

@@ -29,7 +29,7 @@ def test_the_verbs_take_a_vm_through_its_life(daemon):
     header, row = succeed(daemon, "ps", "-l", "team").splitlines()
     assert header.split()[:3] == ["ID", "NAME", "STATE"]
     assert row.split()[:7] == [vm_id, "task", "running", "default", "1", "128", "MiB"]
-    assert row.endswith("team=a?[0m")
+    assert row.endswith(r"team=a\x1b[0m")
     assert json.loads(succeed(daemon, "ps", "--json")) == daemon.list()
 
     succeed(daemon, "exec", "task", "sh", "-c", "echo $A > /kept; echo said > /dev/console")

@@ -158,11 +158,21 @@ def test_a_snapshot_after_a_failed_sync_is_whole_on_the_device(disk, start_daemo
     assert restored_mark(daemon, "after") == 2
 
 
+def cache_free_inodes(directory):
+    """ext4 says ENOMEM, not EIO, for a block of inodes that is past the device's end."""
+    paths = [directory / f"placeholder-{number}" for number in range(32)]
+    for action in Path.touch, Path.unlink:
+        for path in paths:
+            action(path)
+
+
 def test_a_broken_device_fails_the_snapshot_and_leaves_the_vms_running(disk, start_daemon):
     daemon = start_daemon(directory=disk.path)
     vm = marked_vm(daemon, 1)
     other = daemon.create(snapshot=vm.snapshot(name="before")["id"])
     assert (mark_of(mark(vm, 2)), mark_of(other)) == (2, 1)
+    for directory in daemon.state / "layers", daemon.state / "vms" / vm.id:
+        cache_free_inodes(directory)
     with disk.broken():
         message = vm.request("POST", "/snapshots").expect_error(500, "internal_error")
         assert "input/output error" in message

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.vm.archives import MAGIC, pack, unpack, zstd
 from tests.vm.cloche import Daemon, wait_for
 from tests.vm.guests import delete, reset, with_probe
 
-MAGIC = b"cloche-snapshot\n"
 READ_ALL = "probe stamps /dev/shm/file; probe stamps direct:/file; echo $COLOUR"
 
 
@@ -22,12 +22,6 @@ def export(daemon, snapshot, **query):
 
 def send(daemon, archive, **query):
     return daemon.request("POST", "/v1/snapshots", archive, query=query)
-
-
-def zstd(data, *options):
-    return subprocess.run(
-        ["zstd", "-1", *options], input=data, capture_output=True, check=True
-    ).stdout
 
 
 @pytest.fixture(scope="module")
@@ -74,20 +68,6 @@ def test_an_export_restores_elsewhere_and_a_later_one_brings_only_the_changes(so
     delete(source.daemon, returned)
     daemon.clear()
     wait_for(lambda: daemon.files("layers", "images") == [], "everything to go")
-
-
-def unpack(archive):
-    """The manifest, and the bytes that follow it."""
-    plain = zstd(archive, "-d")
-    assert plain.startswith(MAGIC)
-    [size] = struct.unpack_from("<Q", plain, len(MAGIC))
-    start = len(MAGIC) + 8
-    return json.loads(plain[start : start + size]), plain[start + size :]
-
-
-def pack(manifest, files):
-    text = json.dumps(manifest).encode()
-    return zstd(MAGIC + struct.pack("<Q", len(text)) + text + files)
 
 
 def flipped(data, offset):
