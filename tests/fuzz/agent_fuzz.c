@@ -21,7 +21,7 @@
 #define CONNECTIONS 3                  /* for a call, a second one beside it, and a cancel */
 
 static const struct route *agent_routes[64];
-static size_t route_count;
+static size_t agent_route_count;
 static char *socket_path;
 static int listener;
 
@@ -142,7 +142,7 @@ static void append_target(struct span *input, const struct route *route, struct 
 /* HTTP/1.0 where it will do, so that the response comes in no chunks. */
 static void make_request(struct span *input, struct buffer *request)
 {
-    const struct route *route = agent_routes[take_below(input, route_count)];
+    const struct route *route = agent_routes[take_below(input, agent_route_count)];
     AUTO_BUFFER struct buffer body = {0};
     if (route->endpoint->uploads) {
         take_tar(input, &body);
@@ -220,7 +220,7 @@ void fuzz_run(struct span input)
     }
     struct server *server;
     fleet_insert(&fleet, &vm);
-    CHECK_OK(server_start(&fleet, listener, &server));
+    CHECK_OK(server_start(&fleet, &(struct listeners){{listener, -1, -1}}, &server));
     exchange(buffer_span(&request));
     server_stop(server);
 
@@ -240,7 +240,7 @@ void fuzz_set_up(void)
         const char *rest = text_after(route->path, VM_PATH);
         for (size_t i = 0; rest && i < ARRAY_SIZE(kinds); i++)
             if (text_after(rest, kinds[i]))
-                agent_routes[route_count++] = route;
+                agent_routes[agent_route_count++] = route;
     }
     socket_path = text_format("%s/socket", fuzz_scratch());
     CHECK_OK(unix_listen(socket_path, &listener));

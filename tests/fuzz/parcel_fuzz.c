@@ -115,7 +115,7 @@ void fuzz_run(struct span input)
 
     json_t *snapshot;
     AUTO(error_free)
-    struct error *error = snapshot_import(&fleet, next_piece, &feed, NULL, &snapshot);
+    struct error *error = snapshot_import(&fleet, NULL, next_piece, &feed, NULL, &snapshot);
     CHECK(error && (error->kind == ERROR_INPUT || readable));
     CHECK(is_empty(fleet.store->layers_fd) && is_empty(fleet.store->images_fd) &&
           is_empty(fleet.store->vms_fd));
