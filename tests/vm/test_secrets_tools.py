@@ -120,7 +120,7 @@ def test_node_trusts_the_gateway(guest, services):
         vm.run("""set -e; mkdir /node; mount -o ro /dev/vdb /node
             mount -t tmpfs none /node/etc; cp /etc/resolv.conf /node/etc
             mount -t tmpfs none /node/usr/local
-            install -D $NODE_EXTRA_CA_CERTS /node$NODE_EXTRA_CA_CERTS""")
+            file=$NODE_EXTRA_CA_CERTS; mkdir -p /node${file%/*}; cp $file /node$file""")
         node = ["chroot", "/node", "node", "-e", NODE_CLIENT]
         assert vm.run(argv=node) == "hello from the API"
 
