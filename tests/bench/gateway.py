@@ -1,5 +1,6 @@
 """The gateway: its speed beside QEMU's user networking, and what a policy costs an idle VM."""
 
+import json
 import socket
 import subprocess
 import time
@@ -57,15 +58,17 @@ def pss_mib(pids):
 
 
 def forks(arena, listener):
-    """Both sources have the same past, in which they used the network."""
+    """One source, which has used the network, takes both policies: two would differ by more."""
     cloche = arena.cloche
-    sources = [cloche.create(network=POLICY).with_probe() for _ in range(2)]
-    for vm in sources:
-        transfer(connection_from(vm, listener), MIB, MIB)
-    cloche.exchange("PUT", f"{sources[1].route}/network")
+    source = cloche.create(network=POLICY).with_probe()
+    transfer(connection_from(source, listener), MIB, MIB)
     time.sleep(SETTLE_S)
 
-    def fork_ms(source):
+    def under(policy, measure):
+        cloche.exchange("PUT", f"{source.route}/network", json.dumps(policy).encode())
+        return measure()
+
+    def fork_ms():
         source.first_command()
         took, copies = timed_ms(lambda: [vm.first_command() for vm in source.fork(FORKS)])
         for vm in copies:
@@ -73,7 +76,7 @@ def forks(arena, listener):
         rest(cloche)
         return took
 
-    def idle_mib(source):
+    def idle_mib():
         """For each fork, of the VMs' processes and of any gateways that they have."""
         copies = [vm.first_command() for vm in source.fork(FORKS)]
         time.sleep(SETTLE_S)
@@ -83,7 +86,7 @@ def forks(arena, listener):
         return total / FORKS
 
     def ratio(measure, rounds):
-        rows = [[measure(source) for source in sources] for _ in range(rounds)]
+        rows = [[under(policy, measure) for policy in (POLICY, {})] for _ in range(rounds)]
         with_policy, without = map(median, zip(*rows, strict=True))
         return with_policy / without
 
@@ -93,7 +96,7 @@ def forks(arena, listener):
     name = "memory of an idle fork (PSS), with a policy against none"
     yield Figure(name, ratio(idle_mib, 3), "x", 1.1)
 
-    copies = sources[0].fork(FORKS)
+    copies = under(POLICY, partial(source.fork, FORKS))
     for vm in copies:
         transfer(connection_from(vm, listener), MIB, MIB)
     time.sleep(SETTLE_S)
