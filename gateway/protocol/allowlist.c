@@ -117,7 +117,10 @@ static bool covers_ports(const struct entry *outer, const struct entry *inner)
 
 static bool covers_range(const struct entry *outer, struct range inner)
 {
-    unsigned reserved = address_reserved_prefix(inner.first);
+    /* A wide range that begins with NAT64's is reserved as the rest of it is. */
+    struct address sample = inner.first;
+    sample.bytes[ADDRESS_MAPPED_BITS / 8 - 1] |= inner.prefix < ADDRESS_MAPPED_BITS;
+    unsigned reserved = address_reserved_prefix(sample);
     bool names_reserved = reserved && inner.prefix >= reserved;
     if (outer->kind != ENTRY_RANGE)
         return outer->kind == ENTRY_ANY && !names_reserved;

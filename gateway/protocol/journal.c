@@ -75,16 +75,28 @@ static struct error *write_record(int fd, size_t index, struct journal_record *r
     return write_all_at(fd, record, sizeof *record, index * sizeof *record);
 }
 
+static size_t find_victim(const struct journal *journal)
+{
+    const struct journal_record *records = journal->records;
+    size_t stalest = 0, stalest_denied = 0, denied = 0;
+    for (size_t i = 0; i < journal->count; i++) {
+        if (!records[i].version) /* it was damaged */
+            return i;
+        if (records[i].last_ms < records[stalest].last_ms)
+            stalest = i;
+        if (records[i].event.outcome == JOURNAL_DENIED &&
+            (!denied++ || records[i].last_ms < records[stalest_denied].last_ms))
+            stalest_denied = i;
+    }
+    return denied >= JOURNAL_RECORDS_MAX / 2 ? stalest_denied : stalest;
+}
+
 static size_t find_place(struct journal *journal, const struct journal_event *event)
 {
-    size_t stalest = 0;
-    for (size_t i = 0; i < journal->count; i++) {
+    for (size_t i = 0; i < journal->count; i++)
         if (memcmp(&journal->records[i].event, event, sizeof *event) == 0)
             return i;
-        if (journal->records[i].last_ms < journal->records[stalest].last_ms)
-            stalest = i;
-    }
-    size_t index = journal->count < JOURNAL_RECORDS_MAX ? journal->count++ : stalest;
+    size_t index = journal->count < JOURNAL_RECORDS_MAX ? journal->count++ : find_victim(journal);
     journal->records[index] = (struct journal_record){.event = *event};
     return index;
 }

@@ -1,6 +1,7 @@
 /*
  * The file behind a VM's network log. The gateway writes it, so that it needs no daemon. It is an
  * array of records, in which equal events share one; when it is full, the stalest gives way.
+ * That is the stalest denied one while those are half of it, since a guest can cause any number.
  */
 #pragma once
 

@@ -1,6 +1,8 @@
 /* The decision alone: this program links nothing that has a socket. */
 #include "gateway/protocol/allowlist.h"
 
+#include <stdio.h>
+
 #include "tests/unit/unit.h"
 
 #define PUBLIC "192.0.2.7"
@@ -168,4 +170,102 @@ TEST(a_list_is_refused_past_its_limit_or_with_one_bad_entry)
     assert_fails(allowlist_parse(texts, &list), "\"allow\"");
     json_array_append_new(texts, json_string("example.com"));
     assert_fails(allowlist_parse(texts, &list), "more than 1024");
+}
+
+static bool covers(const char *outer, const char *inner)
+{
+    struct entry entry;
+    assert_ok(entry_parse(inner, &entry));
+    allow(outer);
+    return allowlist_covers(list, &entry);
+}
+
+TEST(an_entry_is_covered_by_one_with_its_hosts_and_its_ports)
+{
+    ck_assert(covers("example.org *.example.com", "*.a.example.com:443"));
+    ck_assert(covers("*", "example.com:1-65535") && covers("*", "192.0.2.0/24:22"));
+    ck_assert(covers("example.com:80-443", "example.com"));
+    ck_assert(covers("10.0.0.0/8:5000-6000", "10.1.2.3:5432"));
+    ck_assert(!covers("", "example.com") && !covers("*.example.com", "example.com"));
+    ck_assert(!covers("example.com", "example.com:80-443") && !covers("*:80-443", "*"));
+    ck_assert(!covers("example.com:80 example.com:443", "example.com"));
+    ck_assert(!covers("*", "*:53/udp") && !covers("*", "10.1.2.3:80"));
+    ck_assert(!covers("* *.internal:*", "host.internal:8000"));
+}
+
+/* A bit for each of some connections that the list admits. */
+struct reach {
+    bool of[5][11][6][2];
+};
+
+static struct reach reach_of(const char *entries)
+{
+    static const char *const names[] = {PICKED, "example.com", "a.example.com", "b.a.example.com",
+                                        HOST_ALIAS};
+    static const char *const texts[] = {
+        PUBLIC, "198.51.100.1", "10.1.2.3", "10.200.0.1",       "11.0.0.1",    "127.0.0.1",
+        "::1",  "2001:db8::7",  "fd00::1",  "64:ff9b::a01:203", "64:ff9b:1::1"};
+    static const uint16_t ports[] = {22, 79, 80, 81, 443, 65535};
+    struct reach reach;
+    allow(entries);
+    for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
+        struct address address;
+        ck_assert(address_parse(texts[i], &address));
+        for (size_t name = 0; name < ARRAY_SIZE(names); name++)
+            for (size_t j = 0; j < 2 * ARRAY_SIZE(ports); j++)
+                reach.of[name][i][j / 2][j % 2] = allowlist_admits(
+                    list, names[name], address, (struct service){ports[j / 2], j % 2});
+    }
+    return reach;
+}
+
+TEST(a_covered_entry_admits_nothing_that_its_cover_does_not)
+{
+    static const char *const hosts[] = {
+        "*",
+        "example.com",
+        "*.example.com",
+        "*.a.example.com",
+        "a.example.com",
+        HOST_ALIAS,
+        "*.internal",
+        "0.0.0.0/0",
+        "10.0.0.0/7",
+        "10.0.0.0/8",
+        "10.1.2.3",
+        "127.0.0.1",
+        "192.0.2.0/24",
+        "[::/0]",
+        "[::/8]",
+        "[::1]",
+        "[fc00::/7]",
+        "[2000::/3]",
+        "[64:ff9b::/96]",
+        "[64:ff9b::/32]",
+        "[64:ff9b::a00:0/104]",
+    };
+    static const char *const ports[] = {"", ":80", ":80-443", ":*", ":*/udp"};
+    enum {
+        COUNT = ARRAY_SIZE(hosts) * ARRAY_SIZE(ports)
+    };
+    static char texts[COUNT][40];
+    static struct reach reaches[COUNT];
+    static struct entry entries[COUNT];
+    for (size_t i = 0; i < COUNT; i++) {
+        snprintf(texts[i], sizeof texts[i], "%s%s", hosts[i / ARRAY_SIZE(ports)],
+                 ports[i % ARRAY_SIZE(ports)]);
+        assert_ok(entry_parse(texts[i], &entries[i]));
+        reaches[i] = reach_of(texts[i]);
+    }
+    for (size_t outer = 0; outer < COUNT; outer++) {
+        allow(texts[outer]);
+        ck_assert_msg(allowlist_covers(list, &entries[outer]), "%s", texts[outer]);
+        for (size_t inner = 0; inner < COUNT; inner++) {
+            const bool *wide = (bool *)&reaches[outer], *narrow = (bool *)&reaches[inner];
+            size_t count = allowlist_covers(list, &entries[inner]) ? sizeof *reaches : 0;
+            for (size_t i = 0; i < count; i++)
+                if (narrow[i] && !wide[i])
+                    ck_abort_msg("%s does not cover %s", texts[outer], texts[inner]);
+        }
+    }
 }

@@ -60,6 +60,33 @@ TEST(a_full_log_gives_up_its_stalest_record_and_does_not_grow)
     ck_assert_uint_eq(found->records[8].event.port, 8);
 }
 
+static size_t count_of(const struct journal *journal, enum journal_outcome outcome)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < journal->count; i++)
+        count += journal->records[i].event.outcome == outcome;
+    return count;
+}
+
+TEST(a_flood_of_denials_takes_no_more_than_half_from_the_other_records)
+{
+    AUTO_FREE struct journal *journal = opened(unit_file("", 0));
+    add(journal, JOURNAL_ALLOWED, "example.org", 443);
+    journal->records[0].last_ms = 1;
+    for (uint16_t port = 0; port < 2 * JOURNAL_RECORDS_MAX; port++)
+        add(journal, JOURNAL_DENIED, "example.com", port);
+    ck_assert_str_eq(journal->records[0].event.host, "example.org");
+
+    AUTO_FREE struct journal *busy = opened(unit_file("", 0));
+    for (uint16_t port = 0; port < JOURNAL_RECORDS_MAX; port++) {
+        add(busy, JOURNAL_ALLOWED, "example.org", port);
+        busy->records[port].last_ms = 1;
+    }
+    for (uint16_t port = 0; port < JOURNAL_RECORDS_MAX; port++)
+        add(busy, JOURNAL_DENIED, "example.com", port);
+    ck_assert_uint_eq(count_of(busy, JOURNAL_ALLOWED), JOURNAL_RECORDS_MAX / 2);
+}
+
 TEST(a_damaged_or_cut_record_is_dropped_and_the_others_stay)
 {
     AUTO_FREE struct journal *journal = opened(unit_file("", 0));
