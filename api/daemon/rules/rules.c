@@ -28,13 +28,19 @@ struct rule {
     enum action action;
 };
 
+enum fit {
+    FIT_NONE,
+    FIT_PART, /* of a tree or a command: later rules still have a say */
+    FIT_WHOLE,
+};
+
 struct trial {
     const struct tool_call *call;
     const struct step *step; /* the one being judged, or NULL for the subject as a whole */
     uint64_t budget;
     struct rule rules[RULES_MAX];
     size_t count;
-    bool settles[RULES_MAX]; /* by the user or by the whole command, whatever the step */
+    enum fit fits[RULES_MAX]; /* by the user or by the whole command, whatever the step */
 };
 
 static unsigned index_of(const char *name, const char *const *names)
@@ -113,19 +119,13 @@ static bool matches_step(struct trial *trial, const struct rule *rule)
     const char *text = script_text(trial->call->script, step);
     if (rule->action == ACTION_ALLOW)
         return !trial->call->script->opaque && !step->disguised &&
-               (!step->has_directory || memchr(rule->match, '/', strcspn(rule->match, " "))) &&
+               (!step->sign || memchr(rule->match, step->sign, strcspn(rule->match, " "))) &&
                pattern_matches(rule->match, text, &trial->budget);
     for (size_t i = 0; i < step->start_count; i++)
         if (pattern_matches(rule->match, text + step->starts[i], &trial->budget))
             return true;
     return false;
 }
-
-enum fit {
-    FIT_NONE,
-    FIT_PART, /* of a tree */
-    FIT_WHOLE,
-};
 
 static enum fit fit_of_path(struct trial *trial, const char *match)
 {
@@ -141,6 +141,18 @@ static enum fit fit_of_path(struct trial *trial, const char *match)
     return fits || pattern_matches_some(match, directory) ? FIT_PART : FIT_NONE;
 }
 
+static enum fit fit_of_command(struct trial *trial, const struct rule *rule)
+{
+    const struct tool_call *call = trial->call;
+    if (text_equal(rule->match, ANY) ||
+        (text_equal(rule->match, call->subject) && !call->has_variables))
+        return FIT_WHOLE;
+    return rule->action != ACTION_ALLOW &&
+                   pattern_matches(rule->match, call->subject, &trial->budget)
+               ? FIT_PART
+               : FIT_NONE;
+}
+
 static bool settles(struct trial *trial, const struct rule *rule)
 {
     const struct tool_call *call = trial->call;
@@ -149,9 +161,6 @@ static bool settles(struct trial *trial, const struct rule *rule)
         return call->user && pattern_matches(rule->match, call->user, &trial->budget);
     if (!(rule->tools & call->tools) || call->tools & TOOL_FILE)
         return false;
-    if (call->script && rule->action == ACTION_ALLOW)
-        return text_equal(rule->match, ANY) ||
-               (text_equal(rule->match, call->subject) && !call->has_variables);
     if (call->tools & TOOL_PORT && read_ports(rule->match, &first, &last))
         return read_ports(call->subject, &port, &port) && port >= first && port <= last;
     return pattern_matches(rule->match, call->subject, &trial->budget);
@@ -160,13 +169,13 @@ static bool settles(struct trial *trial, const struct rule *rule)
 static enum fit fit_of(struct trial *trial, size_t index)
 {
     const struct rule *rule = &trial->rules[index];
-    if (trial->settles[index])
+    if (trial->fits[index] == FIT_WHOLE)
         return FIT_WHOLE;
     if (!(rule->tools & trial->call->tools))
         return FIT_NONE;
     if (trial->call->tools & TOOL_FILE)
         return fit_of_path(trial, rule->match);
-    return trial->step && matches_step(trial, rule) ? FIT_WHOLE : FIT_NONE;
+    return trial->step && matches_step(trial, rule) ? FIT_WHOLE : trial->fits[index];
 }
 
 bool verdict_yields(const struct verdict *verdict, const struct verdict *next)
@@ -175,7 +184,7 @@ bool verdict_yields(const struct verdict *verdict, const struct verdict *next)
            (next->action == verdict->action && next->rule && !verdict->rule);
 }
 
-/* The first rule that fits wins. In a tree, so does each earlier one for its own part. */
+/* The first rule that fits wins. So does each earlier one that fits a part, for that. */
 static void judge_part(struct trial *trial, struct verdict *verdict)
 {
     enum fit fit = FIT_NONE;
@@ -193,8 +202,12 @@ struct verdict rules_judge(const json_t *rules, const struct tool_call *call)
                           .count = MIN(json_array_size(rules), (size_t)RULES_MAX)};
     struct verdict verdict = {ACTION_ALLOW};
     for (size_t i = 0; i < trial.count; i++) {
-        trial.rules[i] = read_rule(json_array_get(rules, i));
-        trial.settles[i] = settles(&trial, &trial.rules[i]);
+        struct rule *rule = &trial.rules[i];
+        *rule = read_rule(json_array_get(rules, i));
+        if (call->script && rule->tools & call->tools)
+            trial.fits[i] = fit_of_command(&trial, rule);
+        else if (settles(&trial, rule))
+            trial.fits[i] = FIT_WHOLE;
     }
     size_t steps = call->script ? script_length(call->script) : 0;
     if (!steps)

@@ -23,9 +23,10 @@ struct reader {
     struct script *script;
     const char *at;
     unsigned depth;
-    char closer;             /* of the substitution that is being read, or NUL */
-    struct buffer words;     /* of the present command, each with its NUL */
-    struct buffer delimiter; /* of the here-document that the next line begins */
+    char closer;                       /* of the substitution that is being read, or NUL */
+    struct buffer words;               /* of the present command, each with its NUL */
+    struct buffer delimiter;           /* of the here-document that the next line begins */
+    bool has_program, has_redirection; /* the present command, so far */
 };
 
 static void read_list(struct script *script, const char **at, char closer, unsigned depth);
@@ -96,9 +97,10 @@ static void add_program(struct script *script, const char *first, const char *en
     struct step step = {
         .start_count = 1,
         .disguised =
-            (strpbrk(first, " \t\n$*?[{~") && !text_equal(first, "[")) || strstr(first, ".."),
-        .has_directory = strchr(first, '/'),
+            (strpbrk(first, " \t\n$*?[{~=") && !text_equal(first, "[")) || strstr(first, ".."),
+        .sign = strchr(first, '/') ? '/' : '\0',
     };
+    bool is_wrapped = is_among(basename(first), wrappers);
     const char *inner = NULL;
     for (const char *word = first; word < end && step.start_count < STEP_STARTS_MAX;
          word = next_word(word)) {
@@ -110,7 +112,7 @@ static void add_program(struct script *script, const char *first, const char *en
             inner = find_inner_script(word, end);
             break;
         }
-        if (!is_among(basename(first), wrappers))
+        if (!is_wrapped)
             break;
     }
     const char *text =
@@ -124,6 +126,7 @@ static void add_program(struct script *script, const char *first, const char *en
 static void end_command(struct reader *reader)
 {
     struct script *script = reader->script;
+    reader->has_program = reader->has_redirection = false;
     script->too_complex |= reader->words.failed;
     if (script->too_complex || !reader->words.size)
         return;
@@ -131,7 +134,7 @@ static void end_command(struct reader *reader)
     while (word < end && is_among(word, keywords))
         word = next_word(word);
     for (; word < end && is_assignment(word); word = next_word(word))
-        add_step(script, (struct step){0}, "", with_nul(word));
+        add_step(script, (struct step){.sign = '='}, "", with_nul(word));
     if (word < end)
         add_program(script, word, end, reader->depth);
     reader->words.size = 0;
@@ -161,6 +164,7 @@ static void read_piece(struct reader *reader, struct buffer *word, bool quoted)
     } else if (*at == '`') {
         read_substitution(reader, 1, '`');
     } else if (*at == '\\' && at[1] && (!quoted || strchr("$`\"\\\n", at[1]))) {
+        reader->script->opaque |= at[1] == '\n' && !quoted; /* it may join parts of an operator */
         buffer_append(word, at + 1, at[1] != '\n');
         reader->at += 2;
     } else {
@@ -189,15 +193,36 @@ static void read_word(struct reader *reader, struct buffer *word)
     reader->script->too_complex |= word->failed;
 }
 
+/* Only where it is written plainly is a word a keyword or an assignment, and not a program. */
+static void read_command_word(struct reader *reader)
+{
+    const char *written = reader->at;
+    size_t offset = reader->words.size;
+    read_word(reader, &reader->words);
+    if (reader->words.failed)
+        return;
+    /* To bash, "{name}>" begins a redirection. */
+    reader->script->opaque |= reader->at[-1] == '}' && (*reader->at == '<' || *reader->at == '>');
+    if (reader->has_program)
+        return;
+    const char *word = (const char *)reader->words.data + offset;
+    if (is_among(word, keywords))
+        reader->script->opaque |= reader->has_redirection || written + strlen(word) != reader->at;
+    else if (is_assignment(word))
+        reader->script->opaque |= !is_assignment(written);
+    else
+        reader->has_program = true;
+}
+
 /* Its lines count as commands, since a shell may be what reads them. */
 static void read_here_document(struct reader *reader)
 {
     const char *body = reader->at, *line = body, *end;
+    size_t length = reader->delimiter.size - 1;
     for (; *line; line = end + (*end != '\0')) {
-        const char *rest =
-            text_after(line + strspn(line, "\t"), (const char *)reader->delimiter.data);
+        const char *start = line + strspn(line, "\t");
         end = strchrnul(line, '\n');
-        if (rest == end)
+        if ((size_t)(end - start) == length && memcmp(start, reader->delimiter.data, length) == 0)
             break;
     }
     read_copy(reader->script, body, (size_t)(line - body), reader->depth);
@@ -210,6 +235,8 @@ static void read_redirection(struct reader *reader)
     const char *symbols = reader->at + strspn(reader->at, DIGITS);
     size_t length = symbols[1] && strchr(*symbols == '<' ? "<>&" : ">|&", symbols[1]) ? 2 : 1;
     bool begins_document = text_after(symbols, "<<");
+    reader->has_redirection = true;
+    reader->script->opaque |= symbols - reader->at > 1; /* to dash, "10" is an argument */
     reader->at = symbols + length + (begins_document && symbols[2] == '-');
     reader->at += strspn(reader->at, " \t");
     AUTO_BUFFER struct buffer word = {0};
@@ -224,11 +251,24 @@ static void read_redirection(struct reader *reader)
         word = (struct buffer){0};
         return;
     }
-    bool copies_descriptor = symbols[length - 1] == '&' && !target[strspn(target, DIGITS "-")];
-    if (!copies_descriptor && !text_equal(target, "/dev/null"))
-        add_step(reader->script,
-                 (struct step){.disguised = strpbrk(target, "$~") || strstr(target, "..")},
-                 memchr(symbols, '>', length) ? "> " : "< ", buffer_span(&word));
+    if (symbols[length - 1] == '&') {
+        if (strlen(target) == 1 && strchr(DIGITS "-", *target))
+            return;
+        reader->script->opaque = true;
+    }
+    const char *head = memchr(symbols, '>', length) ? "> " : "< ";
+    struct step step = {.disguised = strpbrk(target, "$~*?[{") || strstr(target, ".."),
+                        .sign = *head};
+    if (!text_equal(target, "/dev/null"))
+        add_step(reader->script, step, head, buffer_span(&word));
+}
+
+/* To bash and busybox, "&>" is a redirection, and what follows it is more arguments. */
+static void read_ampersand(struct reader *reader)
+{
+    end_command(reader);
+    reader->script->opaque |= reader->at[1] == '>' || text_after(reader->at + 1, "\\\n");
+    reader->at += reader->at[1] == '&' ? 2 : 1;
 }
 
 static void read_commands(struct reader *reader)
@@ -244,7 +284,9 @@ static void read_commands(struct reader *reader)
             reader->at += next == '\\' ? 2 : 1;
         } else if (next == '#') {
             reader->at = strchrnul(reader->at, '\n');
-        } else if (strchr(";&|()\n", next)) {
+        } else if (next == '&') {
+            read_ampersand(reader);
+        } else if (strchr(";|()\n", next)) {
             end_command(reader);
             reader->at++;
             reader->script->opaque |= next == '(' || next == ')';
@@ -255,7 +297,7 @@ static void read_commands(struct reader *reader)
         } else if (after_digits == '<' || after_digits == '>') {
             read_redirection(reader);
         } else {
-            read_word(reader, &reader->words);
+            read_command_word(reader);
         }
     }
 }
@@ -288,7 +330,8 @@ void script_add_variable(struct script *script, const char *name, const char *va
     AUTO_FREE char *head = text_format("%s=", name);
     script->too_complex |= !head;
     if (head)
-        add_step(script, (struct step){.disguised = !is_assignment(head)}, head, with_nul(value));
+        add_step(script, (struct step){.disguised = !is_assignment(head), .sign = '='}, head,
+                 with_nul(value));
 }
 
 void script_release(struct script *script)

@@ -17,8 +17,10 @@ struct step {
     uint32_t starts[STEP_STARTS_MAX];
     uint32_t start_count;
 
-    bool disguised;     /* its program or its path may not be what it looks like */
-    bool has_directory; /* its program is given with one */
+    bool disguised; /* its program or its path may not be what it looks like */
+
+    /* What sets it apart from a program's bare name: '/', '=', '<' or '>'; or else NUL. */
+    char sign;
 };
 
 /* All zeros is an empty script. */
