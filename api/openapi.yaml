@@ -1622,7 +1622,8 @@ components:
             image_bytes: *amount
             requests_per_s: {type: integer, minimum: 1, maximum: 1000000, default: 1000}
             connections:
-              description: Requests, streams and tunnels under way.
+              description: Requests, streams and tunnels under way. The default is at most a quarter
+                of the limit `token_connections`.
               type: integer
               minimum: 1
               maximum: 4096

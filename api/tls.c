@@ -192,7 +192,7 @@ static void drain(struct relay *relay)
         continue;
 }
 
-void tls_relay(SSL *tls, int plain)
+void tls_relay(SSL *tls, int plain, void (*lingers)(void *context), void *context)
 {
     AUTO_FREE struct relay *relay = calloc(1, sizeof *relay);
     if (!relay)
@@ -209,6 +209,8 @@ void tls_relay(SSL *tls, int plain)
             break;
         if (moved)
             continue;
+        if (plain_gone && lingers)
+            lingers(context);
         struct pollfd fds[] = {relay->secure, relay->plain};
         fds[0].fd = secure_gone && !fds[0].events ? -1 : fds[0].fd;
         fds[1].fd = plain_gone && !fds[1].events ? -1 : fds[1].fd;

@@ -22,5 +22,8 @@ MUST_CHECK struct error *tls_client_context(const char *authorities, SSL_CTX **c
 MUST_CHECK struct error *tls_begin(SSL_CTX *context, int fd, const char *host, int timeout_ms,
                                    SSL **tls);
 
-/* As relay_sockets, between a TLS connection and a plain socket. SIGPIPE must be ignored. */
-void tls_relay(SSL *tls, int plain);
+/*
+ * As relay_sockets, between a TLS connection and a plain socket. SIGPIPE must be ignored. Unless it
+ * is NULL, `lingers` is called whenever the plain side is gone and the peer has yet to read.
+ */
+void tls_relay(SSL *tls, int plain, void (*lingers)(void *context), void *context);

@@ -104,7 +104,7 @@ DEFINE_AUTO(struct link *, link_free)
 static void *relay(void *argument)
 {
     AUTO(link_free) struct link *link = argument;
-    tls_relay(link->tls, link->plain);
+    tls_relay(link->tls, link->plain, NULL, NULL);
     return NULL;
 }
 

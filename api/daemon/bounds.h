@@ -29,7 +29,9 @@
 #define LIMIT_TOKEN_IMPORTS 4
 #define LIMIT_REQUESTS_PER_S 1000000
 #define DEFAULT_REQUESTS_PER_S 1000
-#define DEFAULT_TOKEN_CONNECTIONS 256
+#define LIMIT_TOKEN_ANSWERS 4096         /* kept for Idempotency-Keys */
+#define SNAPSHOT_RECORD_BYTES (64 * KIB) /* charged for each, beside its labels and "env" */
+#define DEFAULT_TOKEN_CONNECTIONS 256    /* or a quarter of a listener's */
 #define DEFAULT_TOKEN_TTL_S 86400
 
 /* For a TLS handshake, and for each silence of a client that has shown no live token. */

@@ -48,6 +48,21 @@ static bool is_claimed(struct idempotency *idempotency, const struct claim *want
     return false;
 }
 
+struct error *idempotency_remember(struct store *store, const char *owner, const char *key,
+                                   const char *fingerprint, const json_t *answer)
+{
+    TRY(store_run(store,
+                  "INSERT INTO answers (key, fingerprint, answer, created_ms, owner) "
+                  "VALUES (?1, ?2, ?3, ?4, ?5)",
+                  "ssjis", key, fingerprint, answer, unix_now_ms(), owner));
+    if (!*owner)
+        return NULL;
+    return store_run(store,
+                     "DELETE FROM answers WHERE rowid IN (SELECT rowid FROM answers "
+                     "WHERE owner = ?1 ORDER BY rowid DESC LIMIT -1 OFFSET ?2)",
+                     "si", owner, (int64_t)LIMIT_TOKEN_ANSWERS);
+}
+
 static struct error *handle_once(const char *key, struct request *request)
 {
     struct store *store = request->fleet->store;
@@ -64,11 +79,8 @@ static struct error *handle_once(const char *key, struct request *request)
         return respond_json(request, json_incref(json_object_get(earlier, "answer")));
 
     TRY(route_handle(request));
-    log_error(store_run(store,
-                        "INSERT INTO answers (key, fingerprint, answer, created_ms, owner) VALUES "
-                        "(?1, ?2, ?3, ?4, ?5)",
-                        "ssjis", key, fingerprint.text, request->answer, unix_now_ms(),
-                        token_owner(request->token)));
+    log_error(idempotency_remember(store, token_owner(request->token), key, fingerprint.text,
+                                   request->answer));
     return NULL;
 }
 

@@ -18,5 +18,9 @@ struct idempotency {
     }
 
 MUST_CHECK struct error *idempotency_handle(struct idempotency *idempotency, const char *key,
-
                                             struct request *request);
+
+/* Of a token's answers, only the latest LIMIT_TOKEN_ANSWERS stay. */
+MUST_CHECK struct error *idempotency_remember(struct store *store, const char *owner,
+                                              const char *key, const char *fingerprint,
+                                              const json_t *answer);

@@ -102,7 +102,9 @@ struct error *respond_json(struct request *request, json_t *value)
     request_set_answer(request, value);
     AUTO_BUFFER struct buffer text = {0};
     json_append_line(&text, value);
-    /* The work is done, so its answer is never refused. It counts against later requests. */
+    if (request->token && text_equal(request->method, "GET") && text.size > request->held_bytes)
+        TRY(request_hold(request, text.size - request->held_bytes));
+    /* The answer to work that is done is never refused. It counts against later requests. */
     set_held(request, MAX(request->held_bytes, text.size));
     request->traffic.sent = text.size;
     struct MHD_Response *response =

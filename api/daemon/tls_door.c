@@ -20,6 +20,7 @@ struct tls_door {
     void *context;
     pthread_t thread;
     struct idlers handshakes;
+    struct idlers lingerers; /* slow to read a last answer, and past any token's quota by then */
 
     pthread_mutex_t lock;
     pthread_cond_t left;
@@ -31,10 +32,18 @@ struct tls_client {
     LIST_ENTRY(tls_client) link;
     struct tls_door *door;
     struct idler socket;
+    bool lingers;
     int plain; /* under the door's lock */
     struct sockaddr_storage peer;
     socklen_t peer_size;
 };
+
+static void linger(void *argument)
+{
+    struct tls_client *client = argument;
+    client->lingers = true;
+    idlers_add(&client->door->lingerers, &client->socket);
+}
 
 static struct error *serve(struct tls_client *client)
 {
@@ -49,14 +58,14 @@ static struct error *serve(struct tls_client *client)
     client->plain = pair[0];
     pthread_mutex_unlock(&door->lock);
     door->receive(door->context, pair[1], (struct sockaddr *)&client->peer, client->peer_size);
-    tls_relay(tls, pair[0]);
+    tls_relay(tls, pair[0], linger, client);
     return NULL;
 }
 
 static void dismiss(struct tls_client *client)
 {
     struct tls_door *door = client->door;
-    idlers_remove(&door->handshakes, &client->socket);
+    idlers_remove(client->lingers ? &door->lingerers : &door->handshakes, &client->socket);
     HOLD(&door->lock);
     LIST_REMOVE(client, link);
     door->count--;
@@ -135,6 +144,7 @@ struct error *tls_door_open(int listener, SSL_CTX *tls, size_t most, tls_door_re
                              .lock = PTHREAD_MUTEX_INITIALIZER,
                              .left = PTHREAD_COND_INITIALIZER};
     idlers_init(&new->handshakes, most / 4);
+    idlers_init(&new->lingerers, most / 8);
     TRY(thread_start(&new->thread, accept_clients, new));
     stop_fd = -1;
     *door = TAKE(new);

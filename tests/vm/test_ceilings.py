@@ -109,6 +109,16 @@ def test_imposed_rules_pass_through_fork_snapshot_reset_and_restart(host):
     assert_keeps_rule(vm)
 
 
+def test_a_new_vms_variables_pass_the_rules_that_a_commands_would(host):
+    rules = [rule("allow", "exec", "echo *"), rule("allow", "exec", "LANG=*"), rule("deny", "*")]
+    with host.create(rules=rules, **SMALL) as vm:
+        snapshot = vm.snapshot(durable=False)["id"]
+    token = host.token(snapshots=[snapshot])
+    refusal(token, 403, "denied_by_rule", snapshot=snapshot, env={"LD_PRELOAD": "/library"})
+    refusal(host.token(rules=rules), 403, "denied_by_rule", env={"LD_PRELOAD": "/library"})
+    assert token.create(snapshot=snapshot, env={"LANG": "C"}).run("echo $LANG") == "C\n"
+
+
 def test_an_imposed_network_can_only_be_narrowed(host):
     token = host.token(ceilings={"hosts": ["*"]})
     vm = token.create(network={"allow": ["*"]}, **SMALL)

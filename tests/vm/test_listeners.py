@@ -8,6 +8,7 @@ import socket
 import ssl
 import stat
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -76,10 +77,28 @@ def test_failed_attempts_are_limited_and_lock_out_no_live_token(host, listener):
     assert refusals[0]["peer"] == ("127.0.0.1" if listener == "tls" else "uid 0")
 
 
-def test_a_crowd_of_strangers_pushes_out_only_strangers(tmp_path):
-    def few_descriptors():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))
+def few_descriptors():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))
 
+
+def test_a_token_that_reads_no_answers_cannot_fill_the_tls_listener(tmp_path):
+    host = Host(tmp_path)
+    with host.running(preexec_fn=few_descriptors), contextlib.ExitStack() as stack:
+        # In this test's namespace, an answer is too large for the sockets to hold.
+        for name in "tcp_rmem", "tcp_wmem":
+            Path("/proc/sys/net/ipv4", name).write_text("4096 4096 4096")
+        most = host.request("GET", "/v1/info").json["limits"]["token_connections"]
+        slow = host.token("tls")
+        assert host.request("GET", slow.route).json["quota"]["connections"] == most // 4
+        for _ in range(most + 1):
+            connection = stack.enter_context(contextlib.closing(slow.connection()))
+            headers = {**slow.headers, "Connection": "close"}
+            connection.request("GET", "/openapi.yaml", headers=headers)
+            assert connection.sock.recv(12) == b"HTTP/1.1 200"
+        assert b"openapi:" in host.token("tls").request("GET", "/openapi.yaml").expect(200)
+
+
+def test_a_crowd_of_strangers_pushes_out_only_strangers(tmp_path):
     host = Host(tmp_path)
     with host.running(preexec_fn=few_descriptors), contextlib.ExitStack() as stack:
         most = host.request("GET", "/v1/info").json["limits"]["token_connections"]

@@ -34,6 +34,7 @@ def test_an_allowed_prefix_admits_nothing_else(vm):
         body = {"cmd": "echo a " + tail.format("touch /escaped")}
         assert 'rule 1 of the VM (exec "*")' in assert_denied(vm, "POST", "/exec", body)
         assert_denied(vm, "POST", "/processes", body)
+    assert_denied(vm, "POST", "/exec", {"cmd": "echo a &>/dev/null echo b"})
     assert_denied(vm, "POST", "/exec", {"cmd": "echo a", "env": {"ENV": "/script"}})
     assert vm.request("GET", "/stat", query={"path": "/escaped"}).status == 404
 
@@ -123,7 +124,8 @@ def test_only_those_who_answer_for_a_call_see_it(host, vm):
     govern(vm, rule("ask", "write"))
     with meanwhile(asker.view(vm).write, "/asked", b"content") as held:
         approval = host.await_approval()
-        for terms in {"scopes": ["vms", "approve"]}, {"approves": [stranger.id]}:
+        workers = ({"scopes": [scope, "approve"]} for scope in ("vms", "exec", "snapshots"))
+        for terms in *workers, {"approves": [stranger.id]}:
             other = host.token(**{"scopes": ["approve"], **terms})
             assert other.list("approvals") == []
             other.answer(approval).expect_error(404, "approval_not_found")

@@ -110,6 +110,7 @@ def test_a_token_is_shown_once_and_stored_as_a_hash(host):
     assert host.bearer(text).request("GET", "/v1/token").expect(200)["id"] == made["id"]
     host.request("POST", "/v1/tokens", {"name": "agent"}).expect_error(409, "name_taken")
 
+    host.request("GET", f"/v1/tokens/{text}").expect_error(404, "token_not_found")
     stored = b"".join(
         path.read_bytes() for path in (*host.state.glob("state.db*"), *host.files("audit"))
     )
@@ -246,6 +247,16 @@ def test_deleting_an_ancestor_does_not_free_the_quota_that_its_layer_takes(host)
     vm.run("head -c 6m /dev/urandom > /dev/shm/second")
     vm.request("POST", "/snapshots", {"durable": False}).expect_error(429, "quota_exceeded")
     assert [each["name"] for each in token.list("snapshots")] == ["second"]
+
+
+def test_snapshots_that_share_one_layer_still_use_up_the_quota(host):
+    token = host.token()
+    vm = token.create(**SMALL)
+    vm.request("POST", "/suspend").expect(200)
+    vm.snapshot(durable=False)
+    before = token.usage()["snapshot_bytes"]
+    vm.snapshot(durable=False, labels={"note": "x" * 50000})
+    assert 0 < token.usage()["snapshot_bytes"] - before - 65536 - 50000 < 2000
 
 
 def test_a_tokens_images_are_its_own_and_within_its_quota(host):

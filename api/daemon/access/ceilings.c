@@ -3,6 +3,7 @@
 #include "api/daemon/images.h"
 #include "api/daemon/network.h"
 #include "api/daemon/rules/pattern.h"
+#include "api/daemon/rules/rules.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "gateway/protocol/allowlist.h"
@@ -60,6 +61,22 @@ static struct error *check_within_imposed(const json_t *policy, const json_t *im
                         json_object_get(imposed, "secrets"), "the network that was imposed");
 }
 
+/* A VM's variables reach each of its commands, and so pass the rules as a command's own do. */
+static struct error *check_variables(const json_t *rules, const json_t *request)
+{
+    json_t *variables = json_object_get(request, "env"), *value;
+    if (!json_object_size(variables) || !rules_concern(rules, TOOL_EXEC))
+        return NULL;
+    AUTO_SCRIPT struct script script = {0};
+    const char *name;
+    json_object_foreach(variables, name, value)
+        script_add_variable(&script, name, json_string_value(value));
+    struct tool_call call = {TOOL_EXEC, "", &script, .has_variables = true};
+    if (rules_judge(rules, &call).action == ACTION_ALLOW)
+        return NULL;
+    return error_input("denied_by_rule", "the rules for commands do not allow all of \"env\"");
+}
+
 bool ceilings_admit_own_images(const struct token *token)
 {
     return !token || !json_object_get(token->ceilings, "images");
@@ -98,6 +115,7 @@ struct error *ceilings_check_create(const struct token *token, const json_t *req
         !ceilings_admit_image(token, images_canonical(image).text, true))
         return error_input("over_ceiling",
                            "the image \"%.300s\" is not within the token's ceilings", image);
+    TRY(check_variables(token->rules, request));
     return check_within_ceilings(token, network);
 }
 
@@ -147,6 +165,7 @@ struct error *ceilings_restore(const struct token *token, const json_t *snapshot
     if (rules && asked && !json_equal(asked, rules))
         return error_input("imposed", "the snapshot comes with imposed rules; leave out \"rules\"");
     if (rules) {
+        TRY(check_variables(rules, request));
         TRY(json_put(row, "rules", json_incref(rules)));
         TRY(json_put(row, "rules_imposed", json_integer(1)));
     }

@@ -3,6 +3,7 @@
 #include "api/daemon/access/tokens.h"
 #include "api/daemon/bounds.h"
 #include "api/daemon/rules/rules.h"
+#include "api/daemon/server.h"
 #include "api/daemon/snapshots.h"
 #include "api/daemon/vm_limits.h"
 #include "base/text.h"
@@ -89,12 +90,13 @@ static struct error *pin_each(struct store *store, json_t *keys,
 
 struct error *terms_from_request(struct fleet *fleet, const json_t *request, json_t **terms)
 {
+    int connections = (int)MIN(server_token_connections() / 4, (size_t)DEFAULT_TOKEN_CONNECTIONS);
     AUTO_JSON json_t *asked = json_deep_copy(request);
-    AUTO_JSON json_t *new = json_pack(
-        "{s:n, s:[ssss], s:n, s:[], s:{s:i, s:i}, s:{s:[], s:[]}, s:{}, s:[], s:b}", "name",
-        "scopes", "vms", "exec", "files", "snapshots", "vm", "snapshots", "quota", "requests_per_s",
-        DEFAULT_REQUESTS_PER_S, "connections", DEFAULT_TOKEN_CONNECTIONS, "ceilings", "hosts",
-        "secrets", "limits", "rules", "end_vms", false);
+    AUTO_JSON json_t *new =
+        json_pack("{s:n, s:[ssss], s:n, s:[], s:{s:i, s:i}, s:{s:[], s:[]}, s:{}, s:[], s:b}",
+                  "name", "scopes", "vms", "exec", "files", "snapshots", "vm", "snapshots", "quota",
+                  "requests_per_s", DEFAULT_REQUESTS_PER_S, "connections", connections, "ceilings",
+                  "hosts", "secrets", "limits", "rules", "end_vms", false);
     if (!asked)
         return error_no_memory();
     json_object_del(asked, "ttl_s");

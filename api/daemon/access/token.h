@@ -27,6 +27,9 @@ enum scope {
 
 extern const char *const scope_names[];
 
+/* Its text is the prefix and then random digits in hexadecimal. */
+#define TOKEN_PREFIX "cloche_"
+#define TOKEN_DIGITS 64
 #define TOKEN_HASH_LENGTH 64
 
 /* A request under way, which the end of its token cuts off. */

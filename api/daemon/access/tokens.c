@@ -16,8 +16,6 @@
 #include "base/text.h"
 #include "base/thread.h"
 
-#define TEXT_PREFIX "cloche_"
-#define RANDOM_BYTES 32
 #define REMEMBERED_MS (INT64_C(7) * 24 * 3600 * 1000)
 #define RETRY_MS 1000
 
@@ -95,7 +93,7 @@ struct error *tokens_find(struct store *store, const char *key, json_t **row)
     /* Whoever gives a token's text for its id should not find that in a log. */
     return *row ? NULL
                 : error_input("token_not_found", "no token \"%.100s\"",
-                              text_after(key, TEXT_PREFIX) ? TEXT_PREFIX "…" : key);
+                              text_after(key, TOKEN_PREFIX) ? TOKEN_PREFIX "…" : key);
 }
 
 struct error *tokens_next(struct store *store, const char *after, json_t **row)
@@ -108,12 +106,12 @@ struct error *tokens_create(struct tokens *tokens, json_t *terms, int64_t ttl_s,
                             char **text)
 {
     struct store *store = tokens->fleet->store;
-    uint8_t random[RANDOM_BYTES];
-    char digits[2 * RANDOM_BYTES + 1] = "";
+    uint8_t random[TOKEN_DIGITS / 2];
+    char digits[TOKEN_DIGITS + 1] = "";
     TRY(random_bytes(random, sizeof random));
     base16_encode_update(digits, sizeof random, random);
     TRY(id_new(ID_PREFIX_TOKEN, id));
-    if (!(*text = text_format(TEXT_PREFIX "%s", digits)))
+    if (!(*text = text_format(TOKEN_PREFIX "%s", digits)))
         return error_no_memory();
 
     AUTO_JSON json_t *row = NULL;

@@ -1,5 +1,6 @@
 #include "api/daemon/access/usage.h"
 
+#include "api/daemon/bounds.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -71,7 +72,7 @@ void usage_add_request(struct store *store, struct token *token, uint64_t receiv
 
 /*
  * By layer, since a snapshot keeps those of its deleted ancestors. What it stands on of a boot
- * snapshot or of another's is not its own.
+ * snapshot or of another's is not its own. Rows count too, since any number can share one layer.
  */
 static struct error *count_snapshot_bytes(struct store *store, const char *owner, int64_t *bytes)
 {
@@ -83,9 +84,11 @@ static struct error *count_snapshot_bytes(struct store *store, const char *owner
         "  WHERE parent NOT IN (SELECT layer FROM boot_snapshots)"
         "  AND NOT EXISTS (SELECT 1 FROM snapshots WHERE layer = layers.parent AND owner != ?1)) "
         "SELECT (SELECT coalesce(sum(bytes), 0) FROM layers JOIN kept USING (id)) +"
+        "  (SELECT coalesce(sum(?2 + length(CAST(labels AS BLOB)) + length(CAST(spec AS BLOB))), 0)"
+        "  FROM snapshots WHERE owner = ?1) +"
         "  (SELECT coalesce(sum(bytes), 0) FROM (SELECT max(image_bytes) AS bytes FROM snapshots"
         "  WHERE owner = ?1 GROUP BY image_digest)) AS bytes",
-        "s", owner));
+        "si", owner, (int64_t)SNAPSHOT_RECORD_BYTES));
     *bytes = json_integer_at(row, "bytes", 0);
     return NULL;
 }

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/eventfd.h>
 
+#include "api/daemon/access/token.h"
 #include "api/daemon/audit/files.h"
 #include "base/io.h"
 #include "base/log.h"
@@ -14,6 +15,7 @@
 #include "base/thread.h"
 
 #define EXTENSION ".jsonl"
+#define NUMBER_MAX (INT64_MAX / 2)
 #define TAIL_BYTES (1 * MIB) /* more than two of the longest records */
 
 struct audit_file_name audit_file_name(uint64_t first)
@@ -29,7 +31,8 @@ uint64_t audit_line_number(struct span line)
     if (line.size <= length || memcmp(line.data, AUDIT_LINE_PREFIX, length) != 0 ||
         line.data[length] < '1' || line.data[length] > '9')
         return 0;
-    return strtoull((const char *)line.data + length, NULL, 10);
+    uint64_t number = strtoull((const char *)line.data + length, NULL, 10);
+    return number <= NUMBER_MAX ? number : 0;
 }
 
 /* Removes the oldest file if there is no room for this one. */
@@ -146,11 +149,22 @@ static struct error *write_line(struct audit *audit, const char *members)
     return error;
 }
 
+/* One may stand in a path, in the place of its id, or in a command. */
+static void mask_tokens(char *text)
+{
+    while (text && (text = strstr(text, TOKEN_PREFIX))) {
+        text += strlen(TOKEN_PREFIX);
+        if (strspn(text, "0123456789abcdef") >= TOKEN_DIGITS)
+            memset(text, '*', TOKEN_DIGITS);
+    }
+}
+
 void audit_append(struct audit *audit, const json_t *record)
 {
     if (!audit)
         return;
     AUTO_FREE char *members = json_dumps(record, JSON_COMPACT | JSON_ENSURE_ASCII);
+    mask_tokens(members);
     HOLD(&audit->lock);
     struct error *error = write_line(audit, members);
     audit->counts.lost += error != NULL;

@@ -115,7 +115,8 @@ static bool may_see(const struct token *token, const struct approval *approval)
     if (wards)
         return json_has_text(wards, token_owner(approval->petition->asker)) ||
                json_has_text(wards, vm->owner.text);
-    return !token->vm && !(token->scopes & SCOPE_VMS);
+    return !token->vm &&
+           !(token->scopes & ~(SCOPE_APPROVE | SCOPE_AUDIT | SCOPE_METRICS | SCOPE_ANY));
 }
 
 void approvals_next(struct approvals *approvals, const struct token *token, const char *after,
