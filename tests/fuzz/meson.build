@@ -16,6 +16,7 @@ offline_guest = declare_dependency(sources: [offline, guest_frames])
 
 fuzz_targets = {
   'agent': daemon,
+  'audit': daemon,
   'balloon': devices['balloon'],
   'block': devices['block'],
   'dialler': [dialler, offline_guest],
@@ -32,6 +33,7 @@ fuzz_targets = {
   'platform': vmm,
   'queue': virtio,
   'request': daemon,
+  'rules': daemon,
   'stack': [stack, offline_guest],
   'transport': devices['rng'],
   'unpack': unpacker,

@@ -60,6 +60,41 @@ TEST(the_state_of_a_later_version_is_refused)
     assert_fails(store_open("state", &store), "a later Cloche wrote it");
 }
 
+TEST(the_state_from_before_tokens_is_migrated_with_nothing_imposed)
+{
+    static const char *const back_to_version_4[] = {
+        "DROP TABLE tokens",
+        "ALTER TABLE vms DROP COLUMN rules",
+        "ALTER TABLE vms DROP COLUMN rules_imposed",
+        "ALTER TABLE vms DROP COLUMN network_imposed",
+        "ALTER TABLE vms DROP COLUMN charged_from_ms",
+        "ALTER TABLE snapshots DROP COLUMN imposed",
+        "ALTER TABLE snapshots DROP COLUMN image_bytes",
+        "ALTER TABLE images DROP COLUMN bytes",
+        "PRAGMA user_version = 4",
+        "INSERT INTO images VALUES ('', 'image', '', '{}', 0, 0)",
+        ("INSERT INTO vms (id, image_digest, spec, labels, attachments, created_ms, expires_ms) "
+         "VALUES ('vm', '', '{}', '{}', '{}', 0, 0)"),
+    };
+    enter_scratch();
+    struct store *earlier = open_store();
+    for (size_t i = 0; i < ARRAY_SIZE(back_to_version_4); i++)
+        assert_ok(store_run(earlier, back_to_version_4[i], ""));
+    assert_ok(add_snapshot(earlier, "1", "kept", "a"));
+    store_free(earlier);
+
+    AUTO(store_free) struct store *store = open_store();
+    AUTO_JSON json_t *row = NULL;
+    assert_ok(store_row(store, &row,
+                        "SELECT vms.owner, rules, rules_imposed + network_imposed AS flags,"
+                        "  charged_from_ms, snapshots.name, imposed, image_bytes, images.bytes,"
+                        "  (SELECT count(*) FROM tokens) AS tokens FROM vms, snapshots, images",
+                        ""));
+    AUTO_FREE char *text = json_dumps(row, JSON_COMPACT);
+    ck_assert_str_eq(text, "{\"owner\":\"\",\"rules\":[],\"flags\":0,\"name\":\"kept\","
+                           "\"imposed\":{},\"image_bytes\":0,\"bytes\":0,\"tokens\":0}");
+}
+
 TEST(a_path_too_long_for_the_database_is_refused_for_that_reason)
 {
     enter_scratch();

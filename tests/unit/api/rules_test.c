@@ -1,0 +1,193 @@
+#include "api/daemon/rules/rules.h"
+
+#include "base/text.h"
+#include "tests/unit/unit.h"
+
+static json_t *rules;
+
+/* Lines of "ACTION TOOL PATTERN". */
+static struct error *try_to_govern(const char *lines)
+{
+    AUTO_FREE char *copy = strdup(lines);
+    json_decref(rules);
+    rules = json_array();
+    for (char *rest = copy, *line; (line = strsep(&rest, "\n"));) {
+        const char *action = strsep(&line, " "), *tool = strsep(&line, " ");
+        json_array_append_new(
+            rules, json_pack("{s:s, s:s, s:s*}", "action", action, "tool", tool, "match", line));
+    }
+    return rules_check(rules);
+}
+
+static void govern(const char *lines)
+{
+    assert_ok(try_to_govern(lines));
+}
+
+static const char *judge(struct tool_call call)
+{
+    return action_names[rules_judge(rules, &call).action];
+}
+
+static struct verdict judge_text(const char *text)
+{
+    AUTO_SCRIPT struct script script = {0};
+    script_add_text(&script, text);
+    return rules_judge(rules, &(struct tool_call){TOOL_EXEC, text, &script, .user = "root"});
+}
+
+static void assert_commands(const char *expected, const char *const *texts)
+{
+    for (; *texts; texts++)
+        ck_assert_msg(text_equal(action_names[judge_text(*texts).action], expected), "%s: not %s",
+                      *texts, expected);
+}
+#define COMMANDS(expected, ...) assert_commands(expected, (const char *const[]){__VA_ARGS__, NULL})
+
+static const char *judge_path(enum tool tool, const char *path, bool is_tree)
+{
+    return judge((struct tool_call){TOOL_FILE | tool, path, .is_tree = is_tree, .user = "root"});
+}
+
+TEST(the_first_match_wins_for_each_step_and_the_strictest_step_for_the_call)
+{
+    govern("allow exec git push --dry-run\nask exec git push*\ndeny exec rm *");
+    COMMANDS("allow", "git push --dry-run", "git  'push' --dry-run", "id", "");
+    COMMANDS("ask", "git push", "id; git push --force");
+    COMMANDS("deny", "rm a; git push", "git push; rm a");
+    ck_assert_uint_eq(judge_text("git push; rm a").index, 2);
+    ck_assert_ptr_null(judge_text("id").rule);
+}
+
+TEST(a_prefix_that_asks_does_not_carry_a_denied_step_to_the_approver)
+{
+    govern("ask exec git push*\nask exec a | b\nallow exec cd *\ndeny exec");
+    COMMANDS("ask", "cd /work && git push", "git push; cd /", "a | b");
+    COMMANDS("deny", "git push; id", "git push $(id)", "a | b | c");
+    govern("ask exec curl * | sh");
+    COMMANDS("ask", "curl example.com | sh");
+}
+
+TEST(an_allowed_prefix_admits_no_other_program_variable_or_file)
+{
+    govern("allow exec git*\nallow exec * --version\ndeny exec");
+    COMMANDS("allow", "git status", "git log 2>&1 | git am >/dev/null", "cc --version");
+    COMMANDS("deny", "git status; id", "git status\nid", "git $(id)", "git `id`", "git a >file",
+             "PATH=/tmp git a", "git/program", "git_config=1 git a", "git+=1 id", "git$A", "git?",
+             "'git status'", "git a >'file --version'", "/tmp/cc --version", "(git a)",
+             "git a &>/dev/null git b", "sudo git a");
+}
+
+TEST(a_directory_a_variable_or_a_file_is_allowed_by_a_pattern_that_names_one)
+{
+    govern("allow exec /bin/*\nallow exec LANG=*\nallow exec > /work/*\ndeny exec");
+    COMMANDS("allow", "LANG=C /bin/id >>/work/out");
+    COMMANDS("deny", "/bin/../tmp/id", "/bin/id >/work/../out", "/bin/id >/work/$A",
+             "/bin/id </work/in", "'LANG=C/program'", "LANG_=C /bin/id");
+}
+
+TEST(an_opaque_command_is_allowed_only_as_written_or_by_a_lone_star)
+{
+    govern("allow exec make -j$(nproc)\nallow exec make *\nallow exec nproc\ndeny exec");
+    COMMANDS("allow", "make -j$(nproc)");
+    COMMANDS("deny", "make -j$(nproc) all");
+    AUTO_SCRIPT struct script script = {0};
+    script_add_text(&script, "make -j$(nproc)");
+    script_add_variable(&script, "ENV", "/script");
+    ck_assert_str_eq(judge((struct tool_call){TOOL_EXEC, "make -j$(nproc)", &script, true}),
+                     "deny");
+    govern("allow exec *\ndeny exec");
+    COMMANDS("allow", "make $(id)");
+}
+
+TEST(a_denial_looks_past_directories_wrappers_and_shells)
+{
+    govern("deny exec git push*");
+    COMMANDS("deny", "/usr/bin/git push", "g'i't pu\\sh", "timeout 5 env A=1 git push",
+             "a $(git push)", "bash -lc 'cd / && git push'", "eval git push", "sh <<E\ngit push\nE",
+             "if true; then git push; fi");
+    COMMANDS("allow", "echo git push", "git status # git push");
+}
+
+TEST(a_rule_is_about_its_own_kinds_of_call)
+{
+    govern("deny terminal\nask process\ndeny port 20-25\nask port 80??");
+    AUTO_SCRIPT struct script script = {0};
+    script_add_text(&script, "sh");
+    COMMANDS("allow", "sh");
+    ck_assert_str_eq(judge((struct tool_call){TOOL_EXEC | TOOL_PROCESS, "sh", &script}), "ask");
+    ck_assert_str_eq(judge((struct tool_call){TOOL_EXEC | TOOL_TERMINAL, "sh", &script}), "deny");
+    ck_assert_str_eq(judge((struct tool_call){TOOL_PORT, "25"}), "deny");
+    ck_assert_str_eq(judge((struct tool_call){TOOL_PORT, "26"}), "allow");
+    ck_assert_str_eq(judge((struct tool_call){TOOL_PORT, "8080"}), "ask");
+
+    govern("deny user root");
+    COMMANDS("deny", "id");
+    ck_assert_str_eq(judge_path(TOOL_READ, "/", false), "deny");
+    ck_assert_str_eq(judge((struct tool_call){TOOL_EXEC, "sh", &script, .user = "app"}), "allow");
+    ck_assert_str_eq(judge((struct tool_call){TOOL_PORT, "25"}), "allow");
+}
+
+TEST(a_tree_passes_only_if_all_that_may_lie_in_it_does)
+{
+    govern("ask write /work/*.key\nallow file /work/*\nallow read /etc/hosts\ndeny file");
+    ck_assert_str_eq(judge_path(TOOL_WRITE, "/work", false), "allow");
+    ck_assert_str_eq(judge_path(TOOL_WRITE, "/work/a/b.key", false), "ask");
+    ck_assert_str_eq(judge_path(TOOL_WRITE, "/workshop", false), "deny");
+    ck_assert_str_eq(judge_path(TOOL_READ, "/etc/hosts", false), "allow");
+    ck_assert_str_eq(judge_path(TOOL_WRITE, "/etc/hosts", false), "deny");
+    ck_assert_str_eq(judge_path(TOOL_READ, "/work/a", true), "allow");
+    ck_assert_str_eq(judge_path(TOOL_WRITE, "/work/a", true), "ask");
+    ck_assert_str_eq(judge_path(TOOL_READ, "/etc", true), "deny");
+    ck_assert_str_eq(judge_path(TOOL_READ, "/", true), "deny");
+}
+
+TEST(a_rule_that_could_never_match_is_refused)
+{
+    assert_fails(try_to_govern("deny exec\ndeny file etc/*"), "\"rules[1]\" must match absolute");
+    assert_fails(try_to_govern("deny read /a/../b"), "must match absolute");
+    assert_fails(try_to_govern("deny port 25-20"), "must match ports");
+    assert_fails(try_to_govern("deny port ssh*"), "must match ports");
+    assert_fails(try_to_govern("deny user 0"), "as \"root\"");
+    assert_fails(try_to_govern("deny exec rm "), "ends with a space");
+}
+
+TEST(a_call_that_exhausts_the_budget_or_the_depth_is_denied_without_a_rule)
+{
+    AUTO_FREE char *rule = text_format("ask exec *%01000d1", 0),
+                   *text = text_format("%0*d", (int)MIB, 0);
+    govern(rule);
+    COMMANDS("allow", text + MIB - 2000);
+    struct verdict verdict = judge_text(text);
+    ck_assert(verdict.action == ACTION_DENY && !verdict.rule);
+
+    const char *deep = "$($($($($($($($($($($($($($($($($($(";
+    COMMANDS("deny", deep);
+    govern("deny user app");
+    COMMANDS("allow", deep);
+}
+
+TEST(paths_and_users_have_one_normal_form)
+{
+    static const char *const paths[][3] = {
+        {NULL, "/", "/"},
+        {NULL, "a", "/a"},
+        {"/work", "//a/./b/", "/a/b"},
+        {"/work", ".", "/work"},
+        {"work/", "../../..", "/"},
+        {"/work", "a/../../b", "/b"},
+        {NULL, "/.../..a/.b", "/.../..a/.b"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+        AUTO_FREE char *normal = rules_normal_path(paths[i][0], paths[i][1]);
+        ck_assert_str_eq(normal, paths[i][2]);
+    }
+    static const char *const users[][2] = {
+        {NULL, "root"}, {"", "root"},      {"000:5", "root"},
+        {":5", "root"}, {"01000", "1000"}, {"app:staff", "app"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(users); i++) {
+        AUTO_FREE char *normal = rules_normal_user(users[i][0]);
+        ck_assert_str_eq(normal, users[i][1]);
+    }
+}
