@@ -143,13 +143,10 @@ void fuzz_run(struct span input)
         check_pattern(pattern, command);
         add_rule(rules, pattern);
     }
-    const struct tool_call calls[] = {
-        {TOOL_EXEC, command, &script, .user = user},
-        {TOOL_EXEC | TOOL_PROCESS, command, &words, .has_variables = true, .user = user},
-        {TOOL_FILE | TOOL_READ, path, .user = user},
-        {TOOL_FILE | TOOL_WRITE, path, .is_tree = true, .user = user},
-        {TOOL_PORT, "80"},
-    };
-    for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
-        check_verdicts(rules, &calls[i]);
+    check_verdicts(rules, &(struct tool_call){TOOL_EXEC, command, &script, .user = user});
+    check_verdicts(rules, &(struct tool_call){TOOL_EXEC | TOOL_PROCESS, command, &words,
+                                              .has_variables = true, .user = user});
+    check_verdicts(rules, &(struct tool_call){TOOL_FILE | TOOL_READ, path, .user = user});
+    check_verdicts(rules, &(struct tool_call){TOOL_FILE | TOOL_WRITE, path, .is_tree = true});
+    check_verdicts(rules, &(struct tool_call){TOOL_PORT, "80"});
 }

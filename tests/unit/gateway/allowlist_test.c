@@ -250,7 +250,7 @@ TEST(a_covered_entry_admits_nothing_that_its_cover_does_not)
     };
     static char texts[COUNT][40];
     static struct reach reaches[COUNT];
-    static struct entry entries[COUNT];
+    AUTO_FREE struct entry *entries = calloc(COUNT, sizeof *entries);
     for (size_t i = 0; i < COUNT; i++) {
         snprintf(texts[i], sizeof texts[i], "%s%s", hosts[i / ARRAY_SIZE(ports)],
                  ports[i % ARRAY_SIZE(ports)]);
