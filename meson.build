@@ -38,6 +38,9 @@ endif
 # Every include is spelled from the top of the tree: "base/error.h".
 top = include_directories('.')
 
+# An installation has the layout of the build directory here, so that it can be moved.
+private_dir = get_option('libexecdir') / 'cloche'
+
 subdir('base')
 subdir('devices')
 subdir('vmm')
@@ -46,7 +49,9 @@ subdir('gateway')
 subdir('api')
 
 # Here, so that the program lies at the top of the build directory, above its assets.
-executable('cloche', 'api/cli/main.c', dependencies: cli)
+executable('cloche', 'api/cli/main.c', dependencies: cli, install: true, install_dir: private_dir)
+
+subdir('packaging')
 
 subdir('tests/unit')
 subdir('tests/fuzz')

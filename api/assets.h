@@ -9,7 +9,11 @@
 #define ASSET_INITRAMFS "rootfs/initramfs.cpio"
 #define ASSET_IMAGES "share/images"
 
-/* Where they are: $CLOCHE_ASSETS, or else the directory of this program. The caller frees it. */
+/* For a message about a missing one, which does not know if this is a build or an installation. */
+#define ASSETS_ORIGIN "which comes with Cloche (in a checkout, scripts/build makes it)"
+
+/* Where they are: $CLOCHE_ASSETS, or else the directory of this program, to which an installed
+ * bin/cloche is a link. The caller frees it. */
 MUST_CHECK struct error *assets_find(char **directory);
 
 MUST_CHECK struct error *assets_open(const char *directory, const char *name, int *fd);

@@ -42,4 +42,5 @@ gateway_filters = custom_target('gateway_filters',
   capture: true,
   command: executable('compile-policies', 'policies.c', dependencies: seccomp_compiler))
 
-executable('cloche-gateway', 'main.c', 'server.c', gateway_filters, dependencies: [stack, dialler])
+executable('cloche-gateway', 'main.c', 'server.c', gateway_filters, dependencies: [stack, dialler],
+  install: true, install_dir: private_dir / 'gateway')

@@ -5,4 +5,4 @@ subdir('import')
 custom_target('initramfs',
   output: 'initramfs.cpio',
   command: [find_program('pack_initramfs.py'), agent_program, '@OUTPUT@'],
-  build_by_default: true)
+  install: true, install_dir: private_dir / 'rootfs')

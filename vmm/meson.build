@@ -46,4 +46,5 @@ vmm = declare_dependency(
 # link in all of NSS and of the time zones.
 without_extras = sanitized ? [] : [
   '-Wl,--defsym=getpwuid=abort,--defsym=initgroups=abort,--defsym=__syslog_chk=abort']
-executable('cloche-vm', 'main.c', dependencies: vmm, link_args: static_link_args + without_extras)
+executable('cloche-vm', 'main.c', dependencies: vmm, link_args: static_link_args + without_extras,
+  install: true, install_dir: private_dir / 'vmm')

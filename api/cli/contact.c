@@ -62,7 +62,7 @@ struct error *contact_from_flags(const json_t *flags, struct contact *contact)
         return error_no_memory();
     if (url || (!socket && (url = variable_unless_empty("CLOCHE_URL"))))
         return read_url(url, contact);
-    contact->socket_path = location_of_socket(socket);
+    contact->socket_path = location_of_daemon(socket);
     return contact->socket_path ? NULL : error_no_memory();
 }
 

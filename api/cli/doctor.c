@@ -12,6 +12,7 @@
 #include "api/daemon/confinement.h"
 #include "api/daemon/hypervisor.h"
 #include "api/emulated/emulated.h"
+#include "api/packed_image.h"
 #include "base/loop.h"
 
 /* Enough for several hundred VMs, each with its files, connections and ring. */
@@ -86,7 +87,8 @@ static void check_accelerator(struct checkup *checkup)
     report(checkup, emulation_problem ? VERDICT_FAILURE : VERDICT_WARNING, "KVM",
            kvm_cure(kvm_problem), "%s", kvm_problem->message);
     report(checkup, emulation_problem ? VERDICT_FAILURE : VERDICT_OK, "emulated host",
-           "Run scripts/build, which installs QEMU and e2fsprogs and fetches the host's kernel.",
+           "Install QEMU (qemu-system-x86) and e2fsprogs. The host's kernel comes with Cloche; in "
+           "a checkout, scripts/build fetches all three.",
            "%s",
            emulation_problem ? emulation_problem->message
                              : "takes KVM's place; it is slow, and no boundary for hostile code");
@@ -154,11 +156,15 @@ static void check_memory_settings(struct checkup *checkup)
 
 static void check_assets(struct checkup *checkup)
 {
-    static const char *const names[] = {
+    static const char packed[] = ASSET_IMAGES "/default.ext4" PACKED_IMAGE_SUFFIX;
+    AUTO_CLOSE int packed_fd = -1;
+    error_free(assets_open(checkup->assets, packed, &packed_fd));
+    const char *const names[] = {
         ASSET_HYPERVISOR,
+        ASSET_GATEWAY,
         ASSET_KERNEL,
         ASSET_INITRAMFS,
-        (ASSET_IMAGES "/default.ext4"),
+        packed_fd >= 0 ? packed : ASSET_IMAGES "/default.ext4",
         (ASSET_IMAGES "/default.ext4.sha256"),
     };
     bool complete = true;
@@ -166,9 +172,10 @@ static void check_assets(struct checkup *checkup)
         AUTO_CLOSE int fd = -1;
         AUTO(error_free) struct error *problem = assets_open(checkup->assets, names[i], &fd);
         if (problem)
-            report(checkup, VERDICT_FAILURE, "assets",
-                   "Run scripts/build, or point CLOCHE_ASSETS at a finished build.", "%s",
-                   problem->message);
+            report(
+                checkup, VERDICT_FAILURE, "assets",
+                "Install Cloche again, run scripts/build in a checkout, or correct CLOCHE_ASSETS.",
+                "%s", problem->message);
         complete &= !problem;
     }
     if (complete)

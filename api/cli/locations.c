@@ -2,6 +2,9 @@
 
 #include "base/text.h"
 
+/* As in packaging/cloche.service.in. */
+#define SYSTEM_SOCKET "/run/cloche/cloche.sock"
+
 const char *variable_unless_empty(const char *name)
 {
     const char *value = getenv(name);
@@ -16,6 +19,16 @@ char *location_of_socket(const char *chosen)
     const char *runtime = variable_unless_empty("XDG_RUNTIME_DIR");
     AUTO_FREE char *directory = runtime ? strdup(runtime) : location_of_state(NULL);
     return directory ? text_format("%s/cloche.sock", directory) : NULL;
+}
+
+char *location_of_daemon(const char *chosen)
+{
+    AUTO_FREE char *own = location_of_socket(chosen);
+    bool named = chosen || variable_unless_empty("CLOCHE_SOCKET") ||
+                 variable_unless_empty("CLOCHE_STATE_DIR");
+    if (own && !named && access(own, F_OK) < 0 && access(SYSTEM_SOCKET, W_OK) == 0)
+        return strdup(SYSTEM_SOCKET);
+    return TAKE(own);
 }
 
 char *location_of_state(const char *chosen)

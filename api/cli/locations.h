@@ -4,6 +4,10 @@
 /* `chosen`, $CLOCHE_SOCKET, $XDG_RUNTIME_DIR/cloche.sock, or cloche.sock in the state directory. */
 char *location_of_socket(const char *chosen);
 
+/* For a client: the same, unless that is a default that is absent and the system's is open to us.
+ */
+char *location_of_daemon(const char *chosen);
+
 /* `chosen`, $CLOCHE_STATE_DIR, $XDG_STATE_HOME/cloche, or ~/.local/state/cloche. */
 char *location_of_state(const char *chosen);
 

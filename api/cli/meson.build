@@ -8,6 +8,7 @@ cli = declare_dependency(
     'contact.c',
     'cp.c',
     'create.c',
+    'describe.c',
     'doctor.c',
     'doors.c',
     'exec.c',

@@ -4,6 +4,7 @@
 #include <getopt.h>
 #include <stdio.h>
 
+#include "api/cli/describe.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -15,7 +16,7 @@ enum {
 
 const struct flag client_flags[] = {
     {"socket", 0, FLAG_TEXT, "PATH",
-     "the daemon's socket (default: $CLOCHE_SOCKET, or the user's)"},
+     "the daemon's socket (default: $CLOCHE_SOCKET, the user's or the system's)"},
     {"url", 0, FLAG_TEXT, "URL", "or its HTTPS listener (default: $CLOCHE_URL)"},
     {"cacert", 0, FLAG_PATH, "FILE", "the authority to trust there (default: $CLOCHE_CACERT)"},
     {"token-file", 0, FLAG_PATH, "FILE", "act as this token (default: the text of $CLOCHE_TOKEN)"},
@@ -235,6 +236,8 @@ int verb_main(const struct verb *verb, const char *title, int argc, char **argv)
         return run_leaf(verb, title, argc, argv);
 
     const char *word = argc > 1 ? argv[1] : "--help";
+    if (text_equal(word, "--describe"))
+        return describe_main(verb);
     bool asks_help = argc > 1 && (text_equal(word, "--help") || text_equal(word, "-h"));
     if (verb->defaults_to_first && *word == '-' && !asks_help)
         return run_leaf(verb->verbs[0], title, argc, argv);

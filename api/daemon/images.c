@@ -13,6 +13,7 @@
 #include "api/daemon/access/usage.h"
 #include "api/daemon/copy.h"
 #include "api/daemon/names.h"
+#include "api/packed_image.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -102,8 +103,9 @@ static struct error *not_found(const char *name)
 {
     if (text_equal(name, IMAGE_DEFAULT) || text_equal(name, "debian"))
         return error_input("image_not_found",
-                           "the image \"%s\" is not built yet: run scripts/build --image %s", name,
-                           name);
+                           "this copy of Cloche lacks the image \"%s\": `cloche image` pulls and "
+                           "imports others; in a checkout, run scripts/build --image %s",
+                           name, name);
     return error_input(
         "image_not_found",
         "no image \"%.300s\"; `cloche image` pulls and imports them into a running daemon", name);
@@ -173,6 +175,9 @@ static struct error *find_built_in(const char *assets, const char *name, struct 
     if (read(fd, image->digest, DIGEST_LENGTH) < 0 ||
         strspn(image->digest, "0123456789abcdef") != DIGEST_LENGTH)
         return error_host(0, "\"%s\" holds no SHA-256 digest", path);
+    if (access(image->path, F_OK) < 0)
+        snprintf(image->path, sizeof image->path, "%s/" ASSET_IMAGES "/%s.ext4" PACKED_IMAGE_SUFFIX,
+                 assets, images_canonical(name).text);
     return NULL;
 }
 
@@ -206,8 +211,9 @@ struct error *images_prepare(struct store *store, const char *assets, const char
         return NULL;
     AUTO_CLOSE int fd = -1;
     TRY(store_create_nameless(store->images_fd, &fd));
-    TRY(error_wrap(copy_ext4(image.path, fd), "copy the image \"%s\" into the state directory",
-                   name));
+    TRY(error_wrap(
+        (packed_image_is_named(image.path) ? packed_image_unpack : copy_ext4)(image.path, fd),
+        "copy the image \"%s\" into the state directory", name));
     AUTO_JSON json_t *config = json_object();
     return images_add(store, NULL, name, digest, config, true, fd);
 }
@@ -243,6 +249,8 @@ static struct error *try_to_describe(struct store *store, const struct token *to
     if (!image.digest[0] || !ceilings_admit_image(token, images_canonical(name).text, true) ||
         stat(image.path, &file) < 0)
         return NULL;
+    if (packed_image_is_named(image.path))
+        TRY(packed_image_examine(image.path, &file));
     return describe(name, image.digest, &file, NULL, description);
 }
 
@@ -269,8 +277,8 @@ static struct error *next_name(struct store *store, const struct token *token, c
     AUTO_FREE char *path = text_format("%s/" ASSET_IMAGES, assets);
     AUTO(closedir) DIR *directory = path ? opendir(path) : NULL;
     for (struct dirent *entry; directory && (entry = readdir(directory));) {
-        char *name = entry->d_name, *extension = strrchr(name, '.');
-        if (!extension || !text_equal(extension, ".ext4"))
+        char *name = entry->d_name, *extension = strstr(name, ".ext4.sha256");
+        if (!extension)
             continue;
         *extension = '\0';
         if (strcmp(name, after) > 0 && (!next->text[0] || strcmp(name, next->text) < 0))

@@ -19,4 +19,5 @@ executable('cloche-host-init',
   'init/main.c',
   'init/system.c',
   dependencies: emulated,
-  link_args: static_link_args)
+  link_args: static_link_args,
+  install: true, install_dir: private_dir / 'api/emulated')

@@ -78,8 +78,9 @@ struct error *emulated_probe(const char *assets)
 
 struct error *emulated_serve(const struct emulated_serve_options *options)
 {
-    TRY(error_wrap(emulated_probe(options->assets),
-                   "the emulated host needs what scripts/build installs"));
+    TRY(error_wrap(
+        emulated_probe(options->assets),
+        "the emulated host needs QEMU, e2fsprogs and its own kernel; see `cloche doctor`"));
     log_line("NOTICE: running in an emulated host (QEMU, no hardware virtualization). It is slow, "
              "and it is no boundary for hostile code.");
 

@@ -50,6 +50,8 @@ build_emulated_host() {
     done
     find modules | sort | cpio --quiet --create --format newc --owner 0:0 >"$out/modules.cpio"
     cp package/boot/vmlinuz-* "$out/kernel"
+    cp package/boot/config-* "$out/config"
+    dpkg-deb --field ./*.deb Package Version Source Built-Using >"$out/origin"
 }
 
 build_cloud_kernel() {
