@@ -21,7 +21,9 @@ def table(name: str, entries: dict[str, str]) -> Iterator[str]:
 
 
 def tables(cloche: Verb) -> Iterator[str]:
-    inner_verbs, aliases, flags, values, operands = {}, {}, {}, {}, {}
+    inner_verbs, flags, operands = {}, {}, {}
+    aliases: dict[str, str] = {}
+    values: dict[str, str] = {}
     for verb in cloche.walk():
         own = (verb.verbs[0] if verb.defaults_to_first else verb).flags
         inner_verbs[verb.title] = " ".join(inner.name for inner in verb.verbs)
