@@ -1149,8 +1149,12 @@ components:
 
     Info:
       type: object
-      required: [version, arch, accelerator, cpu, limits, spares]
+      required: [version, arch, accelerator, cpu, limits, spares, host]
       properties:
+        host:
+          type: object
+          required: [processors, memory_mib]
+          properties: {processors: {type: integer}, memory_mib: {type: integer}}
         spares:
           type: object
           required: [ready, pending]

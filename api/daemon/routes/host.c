@@ -1,3 +1,4 @@
+#include <sys/sysinfo.h>
 #include <sys/utsname.h>
 
 #include "api/daemon/idlers.h"
@@ -85,6 +86,13 @@ static json_t *describe_spares(struct fleet *fleet)
                      counts.missing + working_sets_pending(fleet->working_sets));
 }
 
+static json_t *describe_host(void)
+{
+    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    return json_pack("{s:i, s:I}", "processors", get_nprocs(), "memory_mib",
+                     (json_int_t)(memory / MIB));
+}
+
 static struct error *show_info(struct request *request)
 {
     const struct fleet_settings *settings = &request->fleet->settings;
@@ -94,11 +102,11 @@ static struct error *show_info(struct request *request)
     AUTO_JSON json_t *limits = json_object();
     TRY(add_limits(settings, limits));
     return respond_json(
-        request, json_pack("{s:s, s:s, s:s, s:s, s:O, s:o}", "version", CLOCHE_VERSION, "arch",
+        request, json_pack("{s:s, s:s, s:s, s:s, s:O, s:o, s:o}", "version", CLOCHE_VERSION, "arch",
                            host.machine, "accelerator",
                            accelerator && text_equal(accelerator, "emulated") ? "emulated" : "kvm",
                            "cpu", settings->cpu_model, "limits", limits, "spares",
-                           describe_spares(request->fleet)));
+                           describe_spares(request->fleet), "host", describe_host()));
 }
 
 const struct endpoint endpoint_info = {show_info};

@@ -1,0 +1,195 @@
+"""
+Each call of the API is written once, without I/O, and runs either way.
+
+Under `@call` a method is a generator that yields requests and is sent their answers. On an object
+that is `Blocking` it becomes a plain method, and on one that is `Awaiting` a coroutine function.
+`@streaming` and `@tunnelling` do the same for a method that describes a single request.
+"""
+
+import functools
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterator,
+    Mapping,
+)
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+import anyio.to_thread
+import httpx
+
+from cloche._http import Contact, Content, Request, raise_refusal
+from cloche._streams import AsyncStream, AsyncTunnel, Decoder, Stream, Tunnel
+from cloche.models import Json
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Steps = Generator[Request, httpx.Response, T]
+Feed = tuple[Request, Decoder[T]]
+
+PIECE_BYTES = 256 * 1024
+UPGRADE = {"Connection": "Upgrade", "Upgrade": "tcp"}
+NDJSON = {"Accept": "application/x-ndjson"}
+
+
+def pages(path: str, name: str, query: Mapping[str, object]) -> Steps[list[Json]]:
+    """The items of all pages of a list."""
+    items: list[Json] = []
+    while True:
+        page = (yield Request("GET", path, query=query)).json()
+        items += page[name]
+        if page["next"] is None:
+            return items
+        query = {**query, "after": page["next"]}
+
+
+def _pieces(content: Content) -> Iterator[bytes]:
+    """From where a file stands. httpx would announce the length of all of it."""
+    if isinstance(content, AsyncIterable | str | bytes):
+        raise TypeError("a blocking client cannot send an asynchronous iterable")
+    read = getattr(content, "read", None)
+    return iter(functools.partial(read, PIECE_BYTES), b"") if read else iter(content)
+
+
+async def _async_pieces(content: Content) -> AsyncIterator[bytes]:
+    pieces = _pieces(content)
+    while (piece := await anyio.to_thread.run_sync(next, pieces, None)) is not None:
+        yield piece
+
+
+class Link:
+    def __init__(self, contact: Contact) -> None:
+        self.contact = contact
+        transport = httpx.HTTPTransport(**contact.transport_options())
+        self.http = httpx.Client(transport=transport, **contact.client_options())
+
+    def __reduce__(self) -> tuple[type, tuple[Contact]]:
+        return Link, (self.contact,)
+
+    def send(self, request: Request, stream: bool = False) -> httpx.Response:
+        content = request.content
+        if content is not None and not isinstance(content, str | bytes):
+            content = _pieces(content)
+        with self.contact.explained():
+            response = self.http.send(request.build(self.http, content), stream=stream)
+            if response.status_code >= 300:
+                response.read()
+                raise_refusal(response)
+        return response
+
+    def run(self, steps: Steps[T]) -> T:
+        try:
+            request = next(steps)
+            while True:
+                request = steps.send(self.send(request))
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    def stream(self, feed: Feed[T]) -> Stream[T]:
+        return Stream(self.contact, self.send(feed[0], stream=True), feed[1])
+
+    def tunnel(self, request: Request) -> Tunnel:
+        return Tunnel(self.contact, self.send(request, stream=True))
+
+
+class AsyncLink:
+    def __init__(self, contact: Contact) -> None:
+        self.contact = contact
+        transport = httpx.AsyncHTTPTransport(**contact.transport_options())
+        self.http = httpx.AsyncClient(transport=transport, **contact.client_options())
+
+    def __reduce__(self) -> tuple[type, tuple[Contact]]:
+        return AsyncLink, (self.contact,)
+
+    async def send(self, request: Request, stream: bool = False) -> httpx.Response:
+        content = request.content
+        if content is not None and not isinstance(content, str | bytes | AsyncIterable):
+            content = _async_pieces(content)
+        with self.contact.explained():
+            response = await self.http.send(request.build(self.http, content), stream=stream)
+            if response.status_code >= 300:
+                await response.aread()
+                raise_refusal(response)
+        return response
+
+    async def run(self, steps: Steps[T]) -> T:
+        try:
+            request = next(steps)
+            while True:
+                request = steps.send(await self.send(request))
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    async def stream(self, feed: Feed[T]) -> AsyncStream[T]:
+        return AsyncStream(self.contact, await self.send(feed[0], stream=True), feed[1])
+
+    async def tunnel(self, request: Request) -> AsyncTunnel:
+        return AsyncTunnel(self.contact, await self.send(request, stream=True))
+
+
+class Blocking:
+    _link: Link
+
+
+class Awaiting:
+    _link: AsyncLink
+
+
+def _bind(method: Callable[..., Any], owner: Blocking | Awaiting | None, way: str) -> Any:
+    if owner is None:
+        return method
+    bound, carry_out = method.__get__(owner), getattr(owner._link, way)
+
+    def blocking(*arguments: object, **options: object) -> Any:
+        return carry_out(bound(*arguments, **options))
+
+    async def awaiting(*arguments: object, **options: object) -> Any:
+        return await carry_out(bound(*arguments, **options))
+
+    return functools.wraps(bound)(blocking if isinstance(owner, Blocking) else awaiting)
+
+
+class call(Generic[P, T]):
+    def __init__(self, method: Callable[Concatenate[Any, P], Steps[T]]) -> None:
+        self._method = method
+
+    @overload
+    def __get__(self, owner: Blocking, kind: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(self, owner: Awaiting, kind: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, owner: Blocking | Awaiting | None, kind: type) -> Any:
+        return _bind(self._method, owner, "run")
+
+
+class streaming(Generic[P, T]):
+    def __init__(self, method: Callable[Concatenate[Any, P], Feed[T]]) -> None:
+        self._method = method
+
+    @overload
+    def __get__(self, owner: Blocking, kind: type) -> Callable[P, Stream[T]]: ...
+    @overload
+    def __get__(
+        self, owner: Awaiting, kind: type
+    ) -> Callable[P, Coroutine[Any, Any, AsyncStream[T]]]: ...
+    def __get__(self, owner: Blocking | Awaiting | None, kind: type) -> Any:
+        return _bind(self._method, owner, "stream")
+
+
+class tunnelling(Generic[P]):
+    def __init__(self, method: Callable[Concatenate[Any, P], Request]) -> None:
+        self._method = method
+
+    @overload
+    def __get__(self, owner: Blocking, kind: type) -> Callable[P, Tunnel]: ...
+    @overload
+    def __get__(
+        self, owner: Awaiting, kind: type
+    ) -> Callable[P, Coroutine[Any, Any, AsyncTunnel]]: ...
+    def __get__(self, owner: Blocking | Awaiting | None, kind: type) -> Any:
+        return _bind(self._method, owner, "tunnel")

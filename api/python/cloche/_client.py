@@ -1,0 +1,253 @@
+"""A daemon: its VMs, snapshots, images, secrets, tokens, approvals and audit log."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Literal, Self, TypeVar, Unpack
+
+from cloche._calls import (
+    NDJSON,
+    AsyncLink,
+    Awaiting,
+    Blocking,
+    Feed,
+    Link,
+    Steps,
+    call,
+    pages,
+    streaming,
+)
+from cloche._http import Contact, Content, Request, segment
+from cloche._streams import RecordDecoder, decode_bytes
+from cloche._vm import AsyncVm, Vm
+from cloche.models import (
+    Approval,
+    Image,
+    Info,
+    InventoryItem,
+    Json,
+    Model,
+    NewToken,
+    Secret,
+    Snapshot,
+    Token,
+)
+from cloche.options import AuditOptions, CreateOptions, SecretOptions, TokenOptions
+
+V = TypeVar("V")
+M = TypeVar("M", bound=Model)
+
+# Each must hold. None stands for any value.
+LabelFilter = Mapping[str, str | None] | None
+
+
+def _filters(labels: LabelFilter) -> Json:
+    pairs = (labels or {}).items()
+    return {"label": [key if value is None else f"{key}={value}" for key, value in pairs]}
+
+
+def _one(model: type[M], request: Request) -> Steps[M]:
+    return model.from_json((yield request).json())
+
+
+def _all(model: type[M], name: str, **query: object) -> Steps[list[M]]:
+    return list(map(model.from_json, (yield from pages(f"/v1/{name}", name, query))))
+
+
+class BaseClient(Generic[V]):
+    _link_class: Callable[[Contact], Any]
+    _vm_class: Callable[[Any, Json], V]
+
+    def __init__(
+        self,
+        socket: str | os.PathLike[str] | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+        cacert: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """The defaults are CLOCHE_URL or else CLOCHE_SOCKET, CLOCHE_TOKEN and CLOCHE_CACERT."""
+        self._link = self._link_class(Contact.find(socket, url, token, cacert))
+
+    @call
+    def info(self) -> Steps[Info]:
+        return _one(Info, Request("GET", "/v1/info"))
+
+    @call
+    def specification(self) -> Steps[str]:
+        """The OpenAPI document, as YAML."""
+        return (yield Request("GET", "/openapi.yaml")).text
+
+    @call
+    def metrics(self) -> Steps[str]:
+        return (yield Request("GET", "/metrics")).text
+
+    @call
+    def create(self, **options: Unpack[CreateOptions]) -> Steps[V]:
+        """Starts a VM from an image or a snapshot. It takes tool calls at once."""
+        return self._vm_class(self._link, (yield Request("POST", "/v1/vms", options)).json())
+
+    @call
+    def vm(self, key: str) -> Steps[V]:
+        """By id or name."""
+        return self._vm_class(self._link, (yield Request("GET", f"/v1/vms/{segment(key)}")).json())
+
+    @call
+    def vms(self, labels: LabelFilter = None) -> Steps[list[V]]:
+        found = yield from pages("/v1/vms", "vms", _filters(labels))
+        return [self._vm_class(self._link, each) for each in found]
+
+    @call
+    def snapshot(self, key: Snapshot | str) -> Steps[Snapshot]:
+        return _one(Snapshot, Request("GET", f"/v1/snapshots/{segment(key)}"))
+
+    @call
+    def snapshots(self, labels: LabelFilter = None) -> Steps[list[Snapshot]]:
+        return _all(Snapshot, "snapshots", **_filters(labels))
+
+    @call
+    def delete_snapshot(self, key: Snapshot | str) -> Steps[None]:
+        yield Request("DELETE", f"/v1/snapshots/{segment(key)}")
+
+    @call
+    def verify_snapshot(self, key: Snapshot | str) -> Steps[int]:
+        """Reads all of it, and returns how many bytes that was. Raises if any is damaged."""
+        answer = yield Request("POST", f"/v1/snapshots/{segment(key)}/verify")
+        return int(answer.json()["bytes_read"])
+
+    @streaming
+    def export_snapshot(
+        self, key: Snapshot | str, *, base: Snapshot | str | None = None, image: bool = True
+    ) -> Feed[bytes]:
+        """With a `base`, only what has changed since that. `import_snapshot` takes the result."""
+        query = {"base": base.id if isinstance(base, Snapshot) else base, "image": image}
+        return Request("GET", f"/v1/snapshots/{segment(key)}/archive", query=query), decode_bytes
+
+    @call
+    def import_snapshot(self, archive: Content, name: str | None = None) -> Steps[Snapshot]:
+        return _one(
+            Snapshot, Request("POST", "/v1/snapshots", query={"name": name}, content=archive)
+        )
+
+    @call
+    def image(self, name: str) -> Steps[Image]:
+        return _one(Image, Request("GET", f"/v1/images/{segment(name)}"))
+
+    @call
+    def images(self) -> Steps[list[Image]]:
+        return _all(Image, "images")
+
+    @call
+    def import_image(
+        self, name: str, tar: Content, *, reference: str | None = None
+    ) -> Steps[Image]:
+        """From an OCI archive, a `docker save` archive or a root file system."""
+        route = f"/v1/images/{segment(name)}"
+        return _one(Image, Request("PUT", route, query={"reference": reference}, content=tar))
+
+    @call
+    def delete_image(self, name: str) -> Steps[None]:
+        yield Request("DELETE", f"/v1/images/{segment(name)}")
+
+    @call
+    def secret(self, name: str) -> Steps[Secret]:
+        return _one(Secret, Request("GET", f"/v1/secrets/{segment(name)}"))
+
+    @call
+    def secrets(self) -> Steps[list[Secret]]:
+        return _all(Secret, "secrets")
+
+    @call
+    def set_secret(
+        self, name: str, value: str, hosts: Sequence[str], **options: Unpack[SecretOptions]
+    ) -> Steps[Secret]:
+        """Guests see a placeholder, which becomes the value in HTTPS requests to `hosts`."""
+        body = {"value": value, "hosts": hosts, **options}
+        return _one(Secret, Request("PUT", f"/v1/secrets/{segment(name)}", body))
+
+    @call
+    def delete_secret(self, name: str) -> Steps[None]:
+        yield Request("DELETE", f"/v1/secrets/{segment(name)}")
+
+    @call
+    def token(self, key: Token | str | None = None) -> Steps[Token]:
+        """By id or name, and by default the client's own."""
+        route = "/v1/token" if key is None else f"/v1/tokens/{segment(key)}"
+        return _one(Token, Request("GET", route))
+
+    @call
+    def tokens(self) -> Steps[list[Token]]:
+        return _all(Token, "tokens")
+
+    @call
+    def create_token(
+        self, name: str | None = None, **terms: Unpack[TokenOptions]
+    ) -> Steps[NewToken]:
+        return _one(NewToken, Request("POST", "/v1/tokens", {"name": name, **terms}))
+
+    @call
+    def renew_token(self, key: Token | str, ttl_s: int) -> Steps[Token]:
+        return _one(Token, Request("PATCH", f"/v1/tokens/{segment(key)}", {"ttl_s": ttl_s}))
+
+    @call
+    def revoke_token(self, key: Token | str) -> Steps[None]:
+        yield Request("DELETE", f"/v1/tokens/{segment(key)}")
+
+    @call
+    def approval(self, key: Approval | str) -> Steps[Approval]:
+        """With the whole of its call."""
+        return _one(Approval, Request("GET", f"/v1/approvals/{segment(key)}"))
+
+    @call
+    def approvals(self) -> Steps[list[Approval]]:
+        return _all(Approval, "approvals")
+
+    @call
+    def answer(
+        self, key: Approval | str, *, approve: bool, reason: str | None = None
+    ) -> Steps[Approval]:
+        body = {"approve": approve, "reason": reason}
+        return _one(Approval, Request("POST", f"/v1/approvals/{segment(key)}", body))
+
+    @streaming
+    def audit(self, *, follow: bool = False, **filters: Unpack[AuditOptions]) -> Feed[Json]:
+        """The audit log's records, and with `follow` the new ones too."""
+        query = {"follow": follow, **filters}
+        return Request("GET", "/v1/audit", query=query, headers=NDJSON), RecordDecoder()
+
+    @call
+    def inventory(
+        self, labels: LabelFilter = None, *, kind: Literal["vm", "snapshot"] | None = None
+    ) -> Steps[list[InventoryItem]]:
+        return _all(InventoryItem, "inventory", kind=kind, **_filters(labels))
+
+
+class Client(Blocking, BaseClient[Vm]):
+    """Any thread may use it. It can be pickled, as can its VMs. Closing it destroys nothing."""
+
+    _link_class = Link
+    _vm_class = Vm
+
+    def close(self) -> None:
+        self._link.http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncClient(Awaiting, BaseClient[AsyncVm]):
+    """As Client, with each call to be awaited."""
+
+    _link_class = AsyncLink
+    _vm_class = AsyncVm
+
+    async def aclose(self) -> None:
+        await self._link.http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

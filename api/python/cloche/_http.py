@@ -1,0 +1,182 @@
+"""Requests and answers, and what finds the daemon."""
+
+import base64
+import contextlib
+import functools
+import json
+import os
+import ssl
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote, urlencode
+
+import httpcore
+import httpx
+
+from cloche.errors import Unreachable, error_for
+from cloche.models import Json, Model
+
+Content = str | bytes | IO[bytes] | Iterable[bytes] | AsyncIterable[bytes]
+
+CONNECT_TIMEOUT_S = 30
+SOCKET_PATH_BYTES = 107
+SYSTEM_SOCKET = "/run/cloche/cloche.sock"
+
+
+def _to_json(value: object) -> object:
+    if isinstance(value, Model):
+        return value.raw["id"]
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"{value!r} cannot be sent as JSON")
+
+
+def segment(key: Model | str) -> str:
+    """Dots too are escaped, or ".." would be taken for a step up."""
+    text: str = key.raw["id"] if isinstance(key, Model) else key
+    if not text:
+        raise ValueError("a name or an id must not be empty")
+    return quote(text, safe="").replace(".", "%2E")
+
+
+def encode_bytes(data: str | bytes) -> str:
+    return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    body: Mapping[str, object] | None = None
+    query: Mapping[str, object] = field(default_factory=dict)
+    content: Content | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    def build(self, http: httpx.Client | httpx.AsyncClient, content: Any = None) -> httpx.Request:
+        """`content` is `self.content` in the form that `http` takes."""
+        headers = dict(self.headers)
+        if self.body is not None:
+            body = dict(self.body)
+            if key := body.pop("idempotency_key", None):
+                headers["Idempotency-Key"] = str(key)
+            content = json.dumps(body, default=_to_json).encode()
+        pairs = {
+            name: int(value) if isinstance(value, bool) else value
+            for name, value in self.query.items()
+            if value is not None
+        }
+        query = urlencode(pairs, doseq=True, errors="surrogateescape")
+        url = f"{self.path}?{query}" if query else self.path
+        return http.build_request(self.method, url, content=content, headers=headers)
+
+
+def raise_refusal(response: httpx.Response) -> None:
+    """The body has been read."""
+    try:
+        error: Json = response.json()["error"]
+        code, message = error["code"], error["message"]
+    except (ValueError, KeyError, TypeError):
+        code, message = "unexpected_answer", f"the answer has the status {response.status_code}"
+    raise error_for(code, message, response.status_code)
+
+
+def _default_socket() -> str:
+    """As the command line finds it."""
+    variable = os.environ.get
+    state_home = variable("XDG_STATE_HOME") or Path.home() / ".local/state"
+    directory = (
+        variable("XDG_RUNTIME_DIR") or variable("CLOCHE_STATE_DIR") or f"{state_home}/cloche"
+    )
+    own = f"{directory}/cloche.sock"
+    is_settled = variable("CLOCHE_STATE_DIR") or os.path.exists(own)
+    found = own if is_settled or not os.access(SYSTEM_SOCKET, os.W_OK) else SYSTEM_SOCKET
+    return variable("CLOCHE_SOCKET") or found
+
+
+@dataclass(frozen=True)
+class Contact:
+    """Which daemon, and as whom. It has a socket or a URL."""
+
+    socket: str | None
+    url: str | None
+    token: str | None = field(repr=False)
+    cacert: str | None
+
+    @classmethod
+    def find(
+        cls,
+        socket: str | os.PathLike[str] | None,
+        url: str | None,
+        token: str | None,
+        cacert: str | os.PathLike[str] | None,
+    ) -> "Contact":
+        if socket and url:
+            raise ValueError("give a socket or a url, not both")
+        url = None if socket else url or os.environ.get("CLOCHE_URL") or None
+        if url and not url.lower().startswith("https://"):
+            raise ValueError(f"the daemon's URL must start with https://, not {url!r}")
+        token = os.environ.get("CLOCHE_TOKEN") if token is None else token
+        if token is not None and len(token.split()) != 1:
+            raise ValueError("the token is empty or has a space; unset it to be the operator")
+        cacert = cacert or os.environ.get("CLOCHE_CACERT")
+        return cls(
+            None if url else os.path.abspath(socket or _default_socket()),
+            url,
+            token and token.strip(),
+            os.fspath(cacert) if cacert else None,
+        )
+
+    def _reachable_socket(self) -> str | None:
+        """A path that is too long for an address goes through its directory, which stays open."""
+        if not self.socket or len(os.fsencode(self.socket)) <= SOCKET_PATH_BYTES:
+            return self.socket
+        directory, name = os.path.split(self.socket)
+        with self.explained():
+            return f"/proc/self/fd/{_open_directory(directory)}/{name}"
+
+    def transport_options(self) -> dict[str, Any]:
+        # For a Unix socket, a context without authorities saves reading them all.
+        context = (
+            ssl.create_default_context(cafile=self.cacert)
+            if self.url
+            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        )
+        limits = httpx.Limits(
+            max_connections=None, max_keepalive_connections=64, keepalive_expiry=30
+        )
+        return {"uds": self._reachable_socket(), "verify": context, "limits": limits}
+
+    def client_options(self) -> dict[str, Any]:
+        """A call may rightly take any time, so only connecting has a limit."""
+        return {
+            "base_url": self.url or "http://localhost",
+            "headers": {"Authorization": f"Bearer {self.token}"} if self.token else {},
+            "timeout": httpx.Timeout(None, connect=CONNECT_TIMEOUT_S if self.url else None),
+            "trust_env": False,
+        }
+
+    @contextlib.contextmanager
+    def explained(self) -> Iterator[None]:
+        place = self.url or self.socket
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Unreachable(
+                "no_daemon",
+                f"cannot connect to {place}: {error}. Start a daemon with `cloche serve`, "
+                "or set CLOCHE_SOCKET or CLOCHE_URL",
+            ) from error
+        except (httpx.TransportError, httpcore.NetworkError) as error:
+            raise Unreachable("connection_lost", f"lost the daemon at {place}: {error}") from error
+
+
+@functools.cache
+def _open_directory(path: str) -> int:
+    try:
+        return os.open(path, os.O_PATH | os.O_DIRECTORY)
+    except OSError as error:
+        raise httpx.ConnectError(str(error)) from error

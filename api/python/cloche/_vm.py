@@ -1,0 +1,274 @@
+"""A VM: its life, its tool calls and its snapshots."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar, Unpack
+
+import anyio
+
+from cloche._calls import (
+    NDJSON,
+    UPGRADE,
+    Awaiting,
+    Blocking,
+    Feed,
+    Steps,
+    call,
+    pages,
+    streaming,
+    tunnelling,
+)
+from cloche._http import Content, Request, encode_bytes, segment
+from cloche._process import AsyncProcess, BaseProcess, Process
+from cloche._streams import EventDecoder, decode_bytes
+from cloche.errors import NotFound
+from cloche.models import Entry, Event, Json, NetworkEvent, Result, Snapshot, VmInfo
+from cloche.options import (
+    ExecOptions,
+    ForkOptions,
+    Network,
+    SnapshotOptions,
+    StartOptions,
+    UpdateOptions,
+)
+
+V = TypeVar("V")
+P = TypeVar("P", bound=BaseProcess)
+
+# A script for /bin/sh, or a program and its arguments.
+Command = str | Sequence[str]
+
+
+def _command_body(command: Command, options: Mapping[str, object]) -> Json:
+    return {
+        **({"cmd": command} if isinstance(command, str) else {"argv": list(command)}),
+        **options,
+    }
+
+
+def _exec_body(command: Command, options: ExecOptions) -> Json:
+    stdin = options.get("stdin")
+    encoded = {"stdin": None if stdin is None else encode_bytes(stdin), "encoding": "base64"}
+    return {**_command_body(command, options), **encoded}
+
+
+class BaseVm(Generic[V, P]):
+    _process_class: type[P]
+
+    info: VmInfo
+    """As it was last seen. `refresh` and each call that changes the VM bring it up to date."""
+
+    def __init__(self, link: Any, description: Json) -> None:
+        self._link = link
+        self.info = VmInfo.from_json(description)
+        self.id, self.name = self.info.id, self.info.name
+        self._route = f"/v1/vms/{segment(self.id)}"
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name or self.id}>"
+
+    def _change(
+        self, method: str, route: str, body: Mapping[str, object] | None = None
+    ) -> Steps[VmInfo]:
+        self.info = VmInfo.from_json((yield Request(method, self._route + route, body)).json())
+        return self.info
+
+    @call
+    def refresh(self) -> Steps[VmInfo]:
+        return self._change("GET", "")
+
+    @call
+    def update(self, **changes: Unpack[UpdateOptions]) -> Steps[VmInfo]:
+        """Labels and limits are merged into the present ones, and rules replace them."""
+        return self._change("PATCH", "", changes)
+
+    @call
+    def pause(self) -> Steps[VmInfo]:
+        return self._change("POST", "/pause")
+
+    @call
+    def resume(self) -> Steps[VmInfo]:
+        return self._change("POST", "/resume")
+
+    @call
+    def suspend(self) -> Steps[VmInfo]:
+        """Frees its process and memory. A resume or the next tool call brings it back."""
+        return self._change("POST", "/suspend")
+
+    @call
+    def destroy(self) -> Steps[None]:
+        """Its snapshots and its forks stay."""
+        yield Request("DELETE", self._route)
+
+    @call
+    def console(self) -> Steps[str]:
+        return (yield Request("GET", f"{self._route}/console")).text
+
+    @call
+    def snapshot(
+        self, name: str | None = None, **options: Unpack[SnapshotOptions]
+    ) -> Steps[Snapshot]:
+        """Saves memory, disk and devices at one instant."""
+        answer = yield Request("POST", f"{self._route}/snapshots", {"name": name, **options})
+        return Snapshot.from_json(answer.json())
+
+    @call
+    def reset(
+        self, snapshot: Snapshot | str | None = None, *, check: bool = False
+    ) -> Steps[VmInfo]:
+        """By default, to the instant that it last took, started from or was reset to."""
+        return self._change("POST", "/reset", {"snapshot": snapshot, "check": check})
+
+    @call
+    def fork(self, count: int = 1, **options: Unpack[ForkOptions]) -> Steps[list[V]]:
+        """Running copies of it as it is now."""
+        answer = yield Request("POST", f"{self._route}/fork", {"count": count, **options})
+        kind: Any = type(self)
+        return [kind(self._link, each) for each in answer.json()["vms"]]
+
+    @call
+    def exec(self, command: Command, **options: Unpack[ExecOptions]) -> Steps[Result]:
+        """Runs a command to its end. Any exit code is a result; see `Result.check`."""
+        answer = yield Request("POST", f"{self._route}/exec", _exec_body(command, options))
+        return Result.from_json(answer.json())
+
+    @streaming
+    def stream(self, command: Command, **options: Unpack[ExecOptions]) -> Feed[Event]:
+        """Runs a command, with its output as it comes. Hanging up kills it."""
+        body = _exec_body(command, options)
+        return Request("POST", f"{self._route}/exec", body, headers=NDJSON), EventDecoder()
+
+    @call
+    def start(self, command: Command, **options: Unpack[StartOptions]) -> Steps[P]:
+        """Starts a command in the background."""
+        answer = yield Request("POST", f"{self._route}/processes", _command_body(command, options))
+        return self._process_class(self._link, self._route, answer.json())
+
+    @call
+    def processes(self) -> Steps[list[P]]:
+        found = (yield Request("GET", f"{self._route}/processes")).json()["processes"]
+        return [self._process_class(self._link, self._route, each) for each in found]
+
+    @call
+    def process(self, id: str) -> Steps[P]:
+        """One in the background, or that of a stream's `Started`."""
+        answer = yield Request("GET", f"{self._route}/processes/{segment(id)}")
+        return self._process_class(self._link, self._route, answer.json())
+
+    @tunnelling
+    def connect(self, port: int) -> Request:
+        """To a TCP port on the guest's loopback."""
+        return Request("POST", f"{self._route}/ports/{port:d}", headers=UPGRADE)
+
+    def _on_path(
+        self, method: str, route: str, content: Content | None = None, **query: object
+    ) -> Request:
+        return Request(method, self._route + route, query=query, content=content)
+
+    @call
+    def write(
+        self,
+        path: str,
+        content: Content,
+        *,
+        mode: int | None = None,
+        owner: str | None = None,
+        user: str | None = None,
+    ) -> Steps[None]:
+        """Replaces a file in one step, and makes its parents. A file or an iterable is streamed."""
+        octal = None if mode is None else f"{mode:o}"
+        yield self._on_path("PUT", "/files", content, path=path, mode=octal, owner=owner, user=user)
+
+    @call
+    def read(
+        self, path: str, *, offset: int = 0, length: int | None = None, user: str | None = None
+    ) -> Steps[bytes]:
+        answer = yield self._on_path(
+            "GET", "/files", path=path, offset=offset, length=length, user=user
+        )
+        return answer.content
+
+    @streaming
+    def read_stream(
+        self, path: str, *, offset: int = 0, length: int | None = None, user: str | None = None
+    ) -> Feed[bytes]:
+        """A file of any size, piece by piece."""
+        request = self._on_path("GET", "/files", path=path, offset=offset, length=length, user=user)
+        return request, decode_bytes
+
+    @call
+    def remove(self, path: str, *, recursive: bool = False, user: str | None = None) -> Steps[None]:
+        yield self._on_path("DELETE", "/files", path=path, recursive=recursive, user=user)
+
+    @call
+    def stat(self, path: str, *, follow: bool = False, user: str | None = None) -> Steps[Entry]:
+        answer = yield self._on_path("GET", "/stat", path=path, follow=follow, user=user)
+        return Entry.from_json(answer.json())
+
+    @call
+    def listdir(self, path: str, *, user: str | None = None) -> Steps[list[Entry]]:
+        entries = yield from pages(f"{self._route}/dir", "entries", {"path": path, "user": user})
+        return list(map(Entry.from_json, entries))
+
+    @call
+    def write_archive(
+        self,
+        path: str,
+        tar: Content,
+        *,
+        owner: str | None = None,
+        keep_owners: bool = False,
+        user: str | None = None,
+    ) -> Steps[None]:
+        """Unpacks a tar, which may be compressed, into a directory."""
+        query = {"path": path, "owner": owner, "keep_owners": keep_owners, "user": user}
+        yield self._on_path("PUT", "/archive", tar, **query)
+
+    @streaming
+    def read_archive(self, path: str, *, user: str | None = None) -> Feed[bytes]:
+        """A tree as a tar, piece by piece."""
+        return self._on_path("GET", "/archive", path=path, user=user), decode_bytes
+
+    @call
+    def network(self) -> Steps[Network]:
+        network: Network = (yield Request("GET", f"{self._route}/network")).json()
+        return network
+
+    @call
+    def set_network(self, allow: Sequence[str] = (), secrets: Sequence[str] = ()) -> Steps[None]:
+        """Replaces what it may reach, and cuts the connections that it may not."""
+        answer = yield Request(
+            "PUT", f"{self._route}/network", {"allow": allow, "secrets": secrets}
+        )
+        self.info = VmInfo.from_json({**self.info.raw, "network": answer.json()})
+
+    @call
+    def network_log(self) -> Steps[list[NetworkEvent]]:
+        entries = (yield Request("GET", f"{self._route}/network/log")).json()["entries"]
+        return list(map(NetworkEvent.from_json, entries))
+
+
+class Vm(Blocking, BaseVm["Vm", Process]):
+    """The end of a `with` destroys it."""
+
+    _process_class = Process
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with contextlib.suppress(NotFound):
+            self.destroy()
+
+
+class AsyncVm(Awaiting, BaseVm["AsyncVm", AsyncProcess]):
+    """The end of an `async with` destroys it, also in a task that is being cancelled."""
+
+    _process_class = AsyncProcess
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        with anyio.CancelScope(shield=True), contextlib.suppress(NotFound):
+            await self.destroy()

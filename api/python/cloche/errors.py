@@ -1,0 +1,107 @@
+"""What a call can raise. The class follows the HTTP status, and `code` says more."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from cloche.models import Result
+
+
+class ClocheError(Exception):
+    """`code` is stable, such as "vm_not_found". `status` is None if there was no such answer."""
+
+    usual_status: ClassVar[int | None] = None
+
+    def __init__(self, code: str, message: str, status: int | None = None) -> None:
+        super().__init__(code, message, status)
+        self.code, self.message, self.status = code, message, status
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.code})"
+
+
+class Unreachable(ClocheError):
+    """There is no daemon, or the connection to it broke. The call may have been carried out."""
+
+
+class BadRequest(ClocheError):
+    usual_status = 400
+
+
+class Unauthorized(ClocheError):
+    """The token is missing, unknown, expired or revoked."""
+
+    usual_status = 401
+
+
+class Forbidden(ClocheError):
+    usual_status = 403
+
+
+class DeniedByRule(Forbidden):
+    """A rule denied the call, or it asked and was not approved."""
+
+
+class NotFound(ClocheError):
+    usual_status = 404
+
+
+class Conflict(ClocheError):
+    """The VM is in the wrong state, or the name is taken."""
+
+    usual_status = 409
+
+
+class TooLarge(ClocheError):
+    usual_status = 413
+
+
+class GuestRefused(ClocheError):
+    """A command could not start, or a file is not what the call needs."""
+
+    usual_status = 422
+
+
+class LimitReached(ClocheError):
+    """A token's quota or rate, or the host's capacity."""
+
+    usual_status = 429
+
+
+class VmDied(ClocheError):
+    """The VM or its agent died, or did not boot."""
+
+    usual_status = 502
+
+
+class NoSpace(ClocheError):
+    usual_status = 507
+
+
+class CommandFailed(ClocheError):
+    """From `Result.check`."""
+
+    def __init__(self, result: Result) -> None:
+        end = "timed out" if result.timed_out else f"exited with {result.exit_code}"
+        said = result.stderr.strip()[-2000:]
+        super().__init__("command_failed", f"the command {end}" + (f": {said}" if said else ""))
+        self.args = (result,)
+        self.result = result
+
+
+_BY_STATUS = {kind.usual_status: kind for kind in ClocheError.__subclasses__() if kind.usual_status}
+
+# An error within a stream comes after its status.
+_IN_STREAMS: dict[str, type[ClocheError]] = {
+    "vm_died": VmDied,
+    "agent_failed": VmDied,
+    "vm_reset": Conflict,
+    "vm_suspended": Conflict,
+    "process_not_found": NotFound,
+}
+
+
+def error_for(code: str, message: str, status: int | None = None) -> ClocheError:
+    kind = _BY_STATUS.get(status, ClocheError) if status else _IN_STREAMS.get(code, ClocheError)
+    return (DeniedByRule if code == "denied_by_rule" else kind)(code, message, status)

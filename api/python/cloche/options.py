@@ -1,0 +1,154 @@
+"""The keyword arguments of calls. They have the names and defaults of api/openapi.yaml."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NotRequired, TypedDict
+
+from cloche.models import Snapshot
+
+Scope = Literal["vms", "exec", "files", "snapshots", "images", "approve", "audit", "metrics"]
+Tool = Literal["exec", "process", "terminal", "input", "file", "read", "write", "port", "user", "*"]
+
+
+class Rule(TypedDict):
+    tool: Tool
+    match: NotRequired[str]
+    action: Literal["allow", "ask", "deny"]
+    timeout_s: NotRequired[int]
+
+
+class Network(TypedDict, total=False):
+    allow: Sequence[str]
+    secrets: Sequence[str]
+    tap: str
+    address: str
+    gateway: str
+
+
+class Limits(TypedDict, total=False):
+    """None stands for the default."""
+
+    cpu_percent: int | None
+    host_memory_mib: int | None
+    disk_bytes_per_s: int | None
+    disk_operations_per_s: int | None
+    network_bytes_per_s: int | None
+    network_frames_per_s: int | None
+
+
+class Drive(TypedDict):
+    path: str
+    read_only: NotRequired[bool]
+
+
+class Vsock(TypedDict):
+    path: str
+
+
+class CreateOptions(TypedDict, total=False):
+    name: str
+    image: str
+    snapshot: Snapshot | str
+    vcpus: int
+    memory_mib: int
+    disk_mib: int
+    env: Mapping[str, str]
+    labels: Mapping[str, str]
+    ttl_s: int
+    limits: Limits
+    network: Network
+    rules: Sequence[Rule]
+    cold: bool
+    boot_timeout_ms: int
+    vsock: Vsock
+    kernel: str
+    initrd: str
+    cmdline: str
+    drives: Sequence[Drive]
+    idempotency_key: str
+
+
+class UpdateOptions(TypedDict, total=False):
+    """None removes a label, or the time to live."""
+
+    labels: Mapping[str, str | None]
+    ttl_s: int | None
+    limits: Limits
+    rules: Sequence[Rule]
+
+
+class CommandOptions(TypedDict, total=False):
+    env: Mapping[str, str] | None
+    cwd: str | None
+    user: str | None
+    timeout_ms: int | None
+    pty: bool
+    rows: int
+    cols: int
+    stdin_open: bool
+
+
+class StartOptions(CommandOptions, total=False):
+    idempotency_key: str
+
+
+class ExecOptions(CommandOptions, total=False):
+    stdin: str | bytes | None
+    max_output_bytes: int
+
+
+class SnapshotOptions(TypedDict, total=False):
+    labels: Mapping[str, str]
+    durable: bool
+    live: bool
+    ttl_s: int
+    idempotency_key: str
+
+
+class ForkOptions(TypedDict, total=False):
+    labels: Mapping[str, str]
+    ttl_s: int
+    idempotency_key: str
+
+
+class SecretOptions(TypedDict, total=False):
+    env: str
+    methods: Sequence[str]
+    paths: Sequence[str]
+
+
+class Quota(TypedDict, total=False):
+    vms: int
+    vcpus: int
+    memory_mib: int
+    disk_mib: int
+    snapshot_bytes: int
+    image_bytes: int
+    requests_per_s: int
+    connections: int
+
+
+class Ceilings(TypedDict, total=False):
+    images: Sequence[str]
+    hosts: Sequence[str]
+    secrets: Sequence[str]
+
+
+class TokenOptions(TypedDict, total=False):
+    scopes: Sequence[Scope]
+    ttl_s: int
+    vm: str
+    snapshots: Sequence[Snapshot | str]
+    approves: Sequence[str]
+    quota: Quota
+    ceilings: Ceilings
+    limits: Limits
+    rules: Sequence[Rule]
+    end_vms: bool
+
+
+class AuditOptions(TypedDict, total=False):
+    after: int
+    since_s: int
+    type: str
+    vm: str
+    actor: str
