@@ -58,9 +58,11 @@ const struct contact *client_contact(const struct client *client)
     return client->contact;
 }
 
-void client_set_interrupt(struct client *client, int fd)
+int client_set_interrupt(struct client *client, int fd)
 {
+    int before = client->interrupt_fd;
     client->interrupt_fd = fd;
+    return before;
 }
 
 static void append_escaped(struct buffer *buffer, const char *text)

@@ -14,8 +14,9 @@ DEFINE_AUTO(struct client *, client_free)
 
 const struct contact *client_contact(const struct client *client);
 
-/* While `fd` is readable, requests fail with the code "interrupted". -1 turns that off. */
-void client_set_interrupt(struct client *client, int fd);
+/* While `fd` is readable, requests fail with the code "interrupted". -1 turns that off.
+ * Returns the one before. */
+int client_set_interrupt(struct client *client, int fd);
 
 struct transfer {
     const char *method;

@@ -2,6 +2,9 @@ cli_needs = [daemon, emulated, dependency('libcurl')]
 cli = declare_dependency(
   dependencies: cli_needs,
   link_with: static_library('cli',
+    '../mcp/sandbox.c',
+    '../mcp/server.c',
+    '../mcp/tools.c',
     'approvals.c',
     'audit.c',
     'client.c',
@@ -22,6 +25,7 @@ cli = declare_dependency(
     'keyboard.c',
     'locations.c',
     'logs.c',
+    'mcp.c',
     'network.c',
     'pack.c',
     'pause.c',

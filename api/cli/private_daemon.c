@@ -52,7 +52,7 @@ static struct error *await_socket(struct private_daemon *daemon)
     }
 }
 
-struct error *private_daemon_start(const char *accelerator, struct private_daemon **daemon)
+static struct error *start(const char *accelerator, struct private_daemon **daemon)
 {
     const char *temporary = variable_unless_empty("TMPDIR");
     AUTO_FREE char *directory = text_format("%s/cloche-run-XXXXXX", temporary ? temporary : "/tmp");
@@ -77,9 +77,38 @@ struct error *private_daemon_start(const char *accelerator, struct private_daemo
     return NULL;
 }
 
-const char *private_daemon_socket(const struct private_daemon *daemon)
+/* A daemon that the user has named must work. The default socket is used if a daemon is there. */
+static bool uses_running_daemon(const struct invocation *invocation)
 {
-    return daemon->socket_path;
+    if (json_text_at(invocation->flags, "socket") || json_text_at(invocation->flags, "url") ||
+        invocation->contact.token)
+        return true;
+    if (json_text_at(invocation->flags, "accel"))
+        return false;
+    if (variable_unless_empty("CLOCHE_SOCKET") || invocation->contact.url)
+        return true;
+    AUTO_CLOSE int fd = -1;
+    error_free(unix_connect(invocation->contact.socket_path, 0, &fd));
+    return fd >= 0;
+}
+
+struct error *private_daemon_start_if_needed(struct invocation *invocation, int signal_fd,
+                                             struct private_daemon **daemon)
+{
+    if (uses_running_daemon(invocation))
+        return NULL;
+    TRY(start(json_text_at(invocation->flags, "accel") ?: "auto", daemon));
+    client_free(TAKE(invocation->client));
+    contact_release(&invocation->contact);
+    invocation->contact = (struct contact){strdup((*daemon)->socket_path)};
+    TRY(invocation->contact.socket_path ? client_new(&invocation->contact, &invocation->client)
+                                        : error_no_memory());
+
+    /* Only here may a signal cut a create short: a shared daemon would be left with the VM. */
+    client_set_interrupt(invocation->client, signal_fd);
+
+    /* No second VM will come that a boot snapshot could serve. */
+    return json_put(invocation->flags, "cold", json_true());
 }
 
 void private_daemon_stop(struct private_daemon *daemon)

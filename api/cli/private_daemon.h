@@ -1,14 +1,24 @@
-/* A daemon for one `cloche run`, with its socket and its state in a temporary directory. */
+/* A daemon for one `cloche run` or `cloche mcp`, with its socket and state in a temporary
+ * directory. */
 #pragma once
 
-#include "base/error.h"
+#include "api/cli/verb.h"
+
+#define PRIVATE_DAEMON_FLAG                                                                        \
+    {                                                                                              \
+        "accel", 0, FLAG_TEXT, "MODE",                                                             \
+            "start a private daemon with auto (default), kvm or emulated"                          \
+    }
 
 struct private_daemon;
 
-/* Returns once its socket takes connections. It also ends if this program is killed. */
-MUST_CHECK struct error *private_daemon_start(const char *accelerator,
-                                              struct private_daemon **daemon);
-const char *private_daemon_socket(const struct private_daemon *daemon);
+/*
+ * Unless the invocation names a daemon or the user's is running, starts one and points its client
+ * there. That one also ends if this program is killed. Call it from the main thread.
+ */
+MUST_CHECK struct error *private_daemon_start_if_needed(struct invocation *invocation,
+                                                        int signal_fd,
+                                                        struct private_daemon **daemon);
 
 /* Waits for its end, and removes the directory. */
 void private_daemon_stop(struct private_daemon *daemon);

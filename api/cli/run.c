@@ -1,51 +1,16 @@
 #include "api/cli/guest_tree.h"
-#include "api/cli/locations.h"
 #include "api/cli/private_daemon.h"
 #include "api/cli/session.h"
 #include "api/cli/verbs.h"
 #include "api/cli/workdir.h"
-#include "api/unix_socket.h"
 #include "base/log.h"
 #include "base/text.h"
 
 static const struct flag run_flags[] = {
-    {"accel", 0, FLAG_TEXT, "MODE", "start a private daemon with auto (default), kvm or emulated"},
+    PRIVATE_DAEMON_FLAG,
     {"rm", 0, FLAG_SWITCH, NULL, "as without it: the VM is always destroyed"},
     {0},
 };
-
-/* A daemon that the user has named must work. The default socket is used if a daemon is there. */
-static bool uses_running_daemon(const struct invocation *invocation)
-{
-    if (json_text_at(invocation->flags, "socket") || json_text_at(invocation->flags, "url") ||
-        invocation->contact.token)
-        return true;
-    if (json_text_at(invocation->flags, "accel"))
-        return false;
-    if (variable_unless_empty("CLOCHE_SOCKET") || invocation->contact.url)
-        return true;
-    AUTO_CLOSE int fd = -1;
-    error_free(unix_connect(invocation->contact.socket_path, 0, &fd));
-    return fd >= 0;
-}
-
-static struct error *start_own_daemon(struct invocation *invocation, int signal_fd,
-                                      struct private_daemon **daemon)
-{
-    const char *accelerator = json_text_at(invocation->flags, "accel");
-    TRY(private_daemon_start(accelerator ? accelerator : "auto", daemon));
-    client_free(TAKE(invocation->client));
-    contact_release(&invocation->contact);
-    invocation->contact = (struct contact){strdup(private_daemon_socket(*daemon))};
-    TRY(invocation->contact.socket_path ? client_new(&invocation->contact, &invocation->client)
-                                        : error_no_memory());
-
-    /* Only here may a signal cut a create short: a shared daemon would be left with the VM. */
-    client_set_interrupt(invocation->client, signal_fd);
-
-    /* No second VM will come that a boot snapshot could serve. */
-    return json_put(invocation->flags, "cold", json_true());
-}
 
 static struct error *run_in_new_vm(struct invocation *invocation, json_t *command, int signal_fd)
 {
@@ -72,8 +37,7 @@ static struct error *run(struct invocation *invocation)
     TRY(session_request(invocation, invocation->operands, &command));
     TRY(workdir_check(invocation->flags));
     TRY(session_catch_signals(&signal_fd));
-    if (!uses_running_daemon(invocation))
-        TRY(start_own_daemon(invocation, signal_fd, &daemon));
+    TRY(private_daemon_start_if_needed(invocation, signal_fd, &daemon));
     return session_absorb_signal(invocation, signal_fd,
                                  run_in_new_vm(invocation, command, signal_fd));
 }

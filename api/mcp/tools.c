@@ -1,0 +1,300 @@
+#include "api/mcp/tools.h"
+
+#include "api/daemon/bounds.h"
+#include "api/daemon/fields.h"
+#include "base/text.h"
+
+/* What comes back goes into a model's context, so the defaults are far below the API's. */
+#define DEFAULT_BYTES (64 * KIB)
+#define BYTES_MAX (8 * MIB)
+#define DEFAULT_TIMEOUT_S 120
+#define PARAMETERS_MAX 5
+
+static const char *const encodings[] = {"utf8", "base64", NULL};
+
+#define PATH_FIELD                                                                                 \
+    {                                                                                              \
+        "path", FIELD_TEXT, 1, LIMIT_PATH_BYTES, .required = true                                  \
+    }
+#define PATH_HELP "Absolute, or from the working directory."
+#define ENCODING_FIELD                                                                             \
+    {                                                                                              \
+        "encoding", FIELD_CHOICE, .choices = encodings                                             \
+    }
+
+struct answer {
+    struct buffer text;
+    json_t *structure; /* or NULL */
+};
+
+static void answer_release(struct answer *answer)
+{
+    buffer_release(&answer->text);
+    json_decref(answer->structure);
+}
+
+/* Takes `text`, which is NULL if making it ran out of memory. */
+static void say(struct answer *answer, char *text)
+{
+    buffer_append_text(&answer->text, text ? text : "");
+    answer->text.failed |= !text;
+    free(text);
+}
+
+/* On lines of its own. */
+static void say_section(struct answer *answer, const char *title, const json_t *text)
+{
+    if (!json_string_length(text))
+        return;
+    buffer_append_text(&answer->text, title);
+    buffer_append(&answer->text, json_string_value(text), json_string_length(text));
+    if (json_string_value(text)[json_string_length(text) - 1] != '\n')
+        buffer_append_text(&answer->text, "\n");
+}
+
+static enum encoding encoding_of(const json_t *arguments)
+{
+    return text_equal(json_text_at(arguments, "encoding") ?: "", "base64") ? ENCODING_BASE64
+                                                                           : ENCODING_UTF8;
+}
+
+static struct error *run(struct sandbox *sandbox, json_t *arguments, struct answer *answer)
+{
+    int64_t timeout_s = json_integer_at(arguments, "timeout_s", DEFAULT_TIMEOUT_S);
+    AUTO_JSON json_t *body = json_pack(
+        "{s:O, s:O*, s:O*, s:I, s:I}", "cmd", json_object_get(arguments, "command"), "cwd",
+        json_object_get(arguments, "cwd"), "stdin", json_object_get(arguments, "stdin"),
+        "timeout_ms", (json_int_t)timeout_s * 1000, "max_output_bytes",
+        (json_int_t)json_integer_at(arguments, "max_output_bytes", DEFAULT_BYTES));
+    TRY(client_call(sandbox->client, "POST", body, &answer->structure, "/v1/vms/%s/exec",
+                    sandbox->vm));
+    const json_t *result = answer->structure;
+    say_section(answer, "", json_object_get(result, "stdout"));
+    say_section(answer, "[stderr]\n", json_object_get(result, "stderr"));
+    if (json_true_at(result, "truncated"))
+        say(answer, strdup("[the output was cut off at max_output_bytes]\n"));
+    say(answer,
+        json_true_at(result, "timed_out")
+            ? text_format("[killed after %lld s]", (long long)timeout_s)
+            : text_format("[exit code %lld]", (long long)json_integer_at(result, "exit_code", 0)));
+    return NULL;
+}
+
+static struct error *gather(void *buffer, struct span piece)
+{
+    struct buffer *bytes = buffer;
+    buffer_append(bytes, piece.data, piece.size);
+    return bytes->size > BYTES_MAX + 1 ? error_guest("the guest sends more than it was asked for")
+                                       : NULL;
+}
+
+static struct error *read_file(struct sandbox *sandbox, json_t *arguments, struct answer *answer)
+{
+    int64_t offset = json_integer_at(arguments, "offset", 0);
+    size_t length = (size_t)json_integer_at(arguments, "length", DEFAULT_BYTES);
+    AUTO_BUFFER struct buffer bytes = {0};
+    AUTO_JSON json_t *query =
+        json_pack("{s:O, s:I, s:I}", "path", json_object_get(arguments, "path"), "offset",
+                  (json_int_t)offset, "length", (json_int_t)length + 1);
+    TRY(client_transfer(
+        sandbox->client,
+        &(struct transfer){"GET", .download = gather, .context = &bytes, .query = query},
+        "/v1/vms/%s/files", sandbox->vm));
+    struct span shown = {bytes.data, MIN(bytes.size, length)};
+    if (bytes.size > length && encoding_of(arguments) == ENCODING_UTF8)
+        shown.size = utf8_whole_size(shown) ?: shown.size;
+    AUTO_JSON json_t *text = json_from_bytes(shown, encoding_of(arguments));
+    buffer_append(&answer->text, json_string_value(text), json_string_length(text));
+    answer->text.failed |= bytes.failed || !text;
+    if (bytes.size > length)
+        say(answer, text_format("\n[the file goes on at offset %lld]",
+                                (long long)offset + (long long)shown.size));
+    return NULL;
+}
+
+static struct error *give(void *span, void *room, size_t size, size_t *count)
+{
+    struct span *rest = span;
+    if ((*count = MIN(size, rest->size))) {
+        memcpy(room, rest->data, *count);
+        span_advance(rest, *count);
+    }
+    return NULL;
+}
+
+static struct error *write_file(struct sandbox *sandbox, json_t *arguments, struct answer *answer)
+{
+    AUTO_BUFFER struct buffer storage = {0};
+    struct span content;
+    TRY(json_to_bytes(json_object_get(arguments, "content"), encoding_of(arguments), &storage,
+                      &content));
+    say(answer, text_format("Wrote %zu bytes.", content.size));
+    AUTO_JSON json_t *query = json_pack("{s:O, s:O*}", "path", json_object_get(arguments, "path"),
+                                        "mode", json_object_get(arguments, "mode"));
+    return client_transfer(
+        sandbox->client,
+        &(struct transfer){"PUT", .upload = give, .context = &content, .query = query},
+        "/v1/vms/%s/files", sandbox->vm);
+}
+
+static struct error *list(struct sandbox *sandbox, json_t *arguments, struct answer *answer)
+{
+    AUTO_JSON json_t *query =
+        json_pack("{s:s, s:O*}", "path", json_text_at(arguments, "path") ?: ".", "after",
+                  json_object_get(arguments, "after"));
+    TRY(client_transfer(sandbox->client,
+                        &(struct transfer){"GET", .answer = &answer->structure, .query = query},
+                        "/v1/vms/%s/dir", sandbox->vm));
+    size_t index;
+    json_t *entry;
+    json_array_foreach(json_object_get(answer->structure, "entries"), index, entry) {
+        const char *target = json_text_at(entry, "target");
+        say(answer,
+            text_format("%-9s %s %10lld %s%s%s\n", json_text_at(entry, "type"),
+                        json_text_at(entry, "mode"), (long long)json_integer_at(entry, "size", 0),
+                        json_text_at(entry, "name"), target ? " -> " : "", target ? target : ""));
+    }
+    const char *next = json_text_at(answer->structure, "next");
+    if (next || !index)
+        say(answer, next ? text_format("[there are more after \"%s\"]", next) : strdup("[empty]"));
+    return NULL;
+}
+
+static struct error *checkpoint(struct sandbox *sandbox, json_t *arguments, struct answer *answer)
+{
+    AUTO_FREE char *name = NULL;
+    TRY(sandbox_checkpoint(sandbox, json_text_at(arguments, "name"), &name));
+    say(answer, text_format("Saved the checkpoint \"%s\".", name));
+    answer->structure = json_pack("{s:s}", "name", name);
+    return NULL;
+}
+
+static struct error *go_back(struct sandbox *sandbox, json_t *arguments, struct answer *answer)
+{
+    AUTO_FREE char *name = NULL;
+    TRY(sandbox_rewind(sandbox, json_text_at(arguments, "name"), &name));
+    say(answer, text_format("Rewound to the checkpoint \"%s\".", name));
+    answer->structure = json_pack("{s:s}", "name", name);
+    return NULL;
+}
+
+static const struct tool {
+    const char *name, *description;
+    struct error *(*call)(struct sandbox *sandbox, json_t *arguments, struct answer *answer);
+    struct field fields[PARAMETERS_MAX + 1];
+    const char *helps[PARAMETERS_MAX];
+    bool only_reads;
+} tools[] = {
+    {"run",
+     "Run a shell command in the sandbox, a Linux VM of your own. Files and background processes "
+     "stay "
+     "from call to call; the working directory and variables do not.",
+     run,
+     {{"command", FIELD_TEXT, 1, LIMIT_ARGV_BYTES, .required = true},
+      {"cwd", FIELD_TEXT, 1, LIMIT_PATH_BYTES},
+      {"stdin", FIELD_DATA},
+      {"timeout_s", FIELD_INTEGER, 1, 86400},
+      {"max_output_bytes", FIELD_INTEGER, 0, BYTES_MAX}},
+     {"A script for /bin/sh.", "The working directory.", "Its standard input.",
+      "It is killed after this long; 120 by default.", "Of each stream; 65536 by default."}},
+    {"read",
+     "Read a file in the sandbox, or a part of it.",
+     read_file,
+     {PATH_FIELD,
+      {"offset", FIELD_INTEGER, 0, INT64_C(1) << 52},
+      {"length", FIELD_INTEGER, 1, BYTES_MAX},
+      ENCODING_FIELD},
+     {PATH_HELP, "In bytes.", "In bytes; 65536 by default.", "base64 for what is not text."},
+     .only_reads = true},
+    {"write",
+     "Write a file in the sandbox, in place of any that is there. Its directories are made.",
+     write_file,
+     {PATH_FIELD,
+      {"content", FIELD_DATA, .required = true},
+      {"mode", FIELD_TEXT, 1, 16},
+      ENCODING_FIELD},
+     {PATH_HELP, "All of the file.", "In octal, such as \"0755\".",
+      "Of the content; utf8 by default."}},
+    {"list",
+     "List a directory in the sandbox: the type, mode, size and name of up to 1000 entries.",
+     list,
+     {{"path", FIELD_TEXT, 1, LIMIT_PATH_BYTES}, {"after", FIELD_TEXT, 1, LIMIT_PATH_BYTES}},
+     {"By default the working directory.", "Go on after this name."},
+     .only_reads = true},
+    {"checkpoint",
+     "Save the whole sandbox as it is now, with its files and running processes. It is quick: do "
+     "it "
+     "before a risky step.",
+     checkpoint,
+     {{"name", FIELD_TEXT, 1, LIMIT_NAME_BYTES}},
+     {"To rewind to it by. It replaces an earlier one of that name."}},
+    {"rewind",
+     "Take the sandbox back to a checkpoint. All that has changed in it since is lost. What was "
+     "sent "
+     "over the network stays sent.",
+     go_back,
+     {{"name", FIELD_TEXT, 1, LIMIT_NAME_BYTES}},
+     {"By default the latest. A new sandbox has one called \"start\"."}},
+};
+
+static json_t *describe_field(const struct field *field, const char *help)
+{
+    bool is_number = field->type == FIELD_INTEGER;
+    json_t *schema =
+        json_pack("{s:s, s:s}", "type", is_number ? "integer" : "string", "description", help);
+    if (is_number)
+        json_object_update_new(schema, json_pack("{s:I, s:I}", "minimum", (json_int_t)field->min,
+                                                 "maximum", (json_int_t)field->max));
+    if (field->choices)
+        json_object_set_new(schema, "enum", json_pack("[s, s]", encodings[0], encodings[1]));
+    return schema;
+}
+
+json_t *tools_list(void)
+{
+    json_t *all = json_array();
+    for (const struct tool *tool = tools; tool < tools + ARRAY_SIZE(tools); tool++) {
+        json_t *properties = json_object(), *required = json_array();
+        for (size_t i = 0; tool->fields[i].name; i++) {
+            const struct field *field = &tool->fields[i];
+            json_object_set_new(properties, field->name, describe_field(field, tool->helps[i]));
+            if (field->required)
+                json_array_append_new(required, json_string(field->name));
+        }
+        json_array_append_new(
+            all, json_pack("{s:s, s:s, s:{s:s, s:o, s:o, s:b}, s:{s:b}}", "name", tool->name,
+                           "description", tool->description, "inputSchema", "type", "object",
+                           "properties", properties, "required", required, "additionalProperties",
+                           false, "annotations", "readOnlyHint", tool->only_reads));
+    }
+    return json_pack("{s:o}", "tools", all);
+}
+
+static struct error *use(const struct tool *tool, struct sandbox *sandbox, json_t *arguments,
+                         struct answer *answer)
+{
+    TRY(fields_check(tool->fields, arguments));
+    TRY(sandbox_open(sandbox));
+    TRY(tool->call(sandbox, arguments, answer));
+    return answer->text.failed ? error_no_memory() : NULL;
+}
+
+struct error *tools_call(struct sandbox *sandbox, const char *name, json_t *arguments,
+                         json_t **result)
+{
+    const struct tool *tool = tools;
+    while (tool < tools + ARRAY_SIZE(tools) && !text_equal(tool->name, name))
+        tool++;
+    if (tool == tools + ARRAY_SIZE(tools))
+        return error_input("unknown_tool", "no tool \"%.100s\"", name);
+    __attribute__((cleanup(answer_release))) struct answer answer = {0};
+    AUTO(error_free) struct error *error = use(tool, sandbox, arguments, &answer);
+    if (error && text_equal(error->code, "interrupted"))
+        return TAKE(error);
+    *result =
+        json_pack("{s:[{s:s, s:o}], s:O*, s:b}", "content", "type", "text", "text",
+                  error ? json_from_text(error->message)
+                        : json_from_bytes(buffer_span(&answer.text), ENCODING_UTF8),
+                  "structuredContent", error ? NULL : answer.structure, "isError", error != NULL);
+    return *result ? NULL : error_no_memory();
+}
