@@ -118,4 +118,27 @@ def crowd(arena):
         yield Figure(f"{name}, with 500 VMs against 50", many[index] / few[index], "x", 1.5)
 
 
-MEASURES = call, access, idle, crowd
+def costs(arena):
+    """All that the host pays for an idle VM, its kernel's share too. See docs/fleet.md."""
+    cloche, count = arena.add_cloche("--spares=0", "--audit-mib=0"), 100
+    source = cloche.create()
+    source.fork(1)
+
+    def totals():
+        time.sleep(SETTLE_S)
+        memory = dict(re.findall(r"(\w+): +(\d+)", Path("/proc/meminfo").read_text()))
+        used_kib = int(memory["MemTotal"]) - int(memory["MemAvailable"])
+        tasks = int(Path("/proc/loadavg").read_text().split()[3].split("/")[1])
+        descriptors = len(list(Path(f"/proc/{cloche.process.pid}/fd").iterdir()))
+        blocks = sum(path.stat().st_blocks for path in cloche.state.rglob("*"))
+        return used_kib / 1024, tasks, descriptors, blocks / 2
+
+    before = totals()
+    for vm in source.fork(count):
+        vm.first_command()
+    names = ("host memory", "MiB"), ("threads", ""), ("daemon's descriptors", ""), ("disk", "KiB")
+    for (name, unit), first, second in zip(names, before, totals(), strict=True):
+        yield Figure(f"for each idle fork: {name}", (second - first) / count, unit)
+
+
+MEASURES = call, access, idle, crowd, costs

@@ -33,7 +33,10 @@ def compare_field(field, schema, where):
     if "integer" in types:
         bounds = schema["minimum"], schema.get("maximum", NO_MAXIMUM)
         assert (field["min"], field["max"]) == bounds, where
-    for limit in schema.keys() & {"maxLength", "maxItems"}:
+    # The route itself counts the strings of an array, and the bytes of what has no maximum here.
+    for limit in (
+        schema.keys() & {"maxItems" if field["members"] else "maxLength"} if field["max"] else ()
+    ):
         assert field["max"] == schema[limit], where
     compare_members(field["members"], schema.get("items", schema), where)
 

@@ -36,7 +36,11 @@ def test_a_call_is_recorded_with_its_end_and_without_what_is_private(host):
         assert (each["actor"], each["actor_name"], each["vm"]) == (token.id, "agent", vm.id)
     assert (created["status"], created["made"]) == (201, [vm.id])
     assert (ran["arguments"], ran["exit_code"]) == ({"cmd": "cat; exit 3", "env": ["OTHER"]}, 3)
-    assert (streamed["type"], streamed["outcome"], streamed["exit_code"]) == ("stream", "complete", 0)
+    assert (streamed["type"], streamed["outcome"], streamed["exit_code"]) == (
+        "stream",
+        "complete",
+        0,
+    )
     assert (missed["status"], missed["error"]) == (404, "file_not_found")
     [ended] = wait_for(lambda: host.audit(vm=vm.id, type="vm"), "the VM's end")
     assert ended["reason"] == "power_off"
@@ -67,7 +71,10 @@ def test_text_stays_text_in_the_log_and_in_the_cli(host):
 def test_it_comes_in_pages_and_can_be_followed(host):
     start, token = last_number(host), host.token(scopes=["audit"])
     page = host.request("GET", "/v1/audit", query={"after": start - 2, "limit": 2}).json
-    assert ([each["seq"] for each in page["audit"]], page["next"]) == ([start - 1, start], str(start))
+    assert ([each["seq"] for each in page["audit"]], page["next"]) == (
+        [start - 1, start],
+        str(start),
+    )
     assert host.audit(after=start, since_s=0, type="daemon") == []
 
     with token.send("GET", "/v1/audit?follow=true&type=call").getresponse() as stream:
@@ -128,9 +135,16 @@ def test_the_inventory_has_each_vm_and_snapshot_with_its_origin_and_policy(host)
     image = host.request("GET", "/v1/images/default").json["digest"]
 
     items = host.list("inventory")
-    assert [(item["kind"], item["id"]) for item in items] == [("snapshot", snapshot["id"]), ("vm", vm.id)]
+    assert [(item["kind"], item["id"]) for item in items] == [
+        ("snapshot", snapshot["id"]),
+        ("vm", vm.id),
+    ]
     for item in items:
-        assert (item["owner"], item["owner_name"], item["image_digest"]) == (token.id, "acme", image)
+        assert (item["owner"], item["owner_name"], item["image_digest"]) == (
+            token.id,
+            "acme",
+            image,
+        )
         assert item["kernel"] == {"name": "built-in", "digest": kernel}
     assert policy.items() < items[1]["policy"].items()
     row = host.cli("inventory").stdout.decode().splitlines()[-1].split()
@@ -143,7 +157,10 @@ def test_top_shows_the_busiest_first(host):
     summary, _, _, *rows = host.cli("top").stdout.decode().splitlines()
     assert summary.startswith("VMs: 2, running: 1, CPU: ")
     busy, idle = (row.split() for row in rows)
-    assert (busy[:3], idle[:4]) == (["busy", "operator", "running"], ["idle", "operator", "paused", "0"])
+    assert (busy[:3], idle[:4]) == (
+        ["busy", "operator", "running"],
+        ["idle", "operator", "paused", "0"],
+    )
     assert int(busy[3]) > 0
 
 
@@ -164,7 +181,9 @@ def test_metrics_count_requests_and_pass_promtool(host):
         return after[name] - before.get(name, 0)
 
     labels, times = 'method="POST",route="/v1/vms/{vm}/exec"', "cloche_request_duration_seconds"
-    assert growth(f"{times}_count{{{labels}}}") == growth(f'{times}_bucket{{{labels},le="+Inf"}}') == 2
+    assert (
+        growth(f"{times}_count{{{labels}}}") == growth(f'{times}_bucket{{{labels},le="+Inf"}}') == 2
+    )
     assert growth(f'{times}_bucket{{{labels},le="0.25"}}') <= 1
     assert growth(f"{times}_sum{{{labels}}}") >= 0.3
     assert growth(f'cloche_requests_total{{{labels},status="4xx"}}') == 1

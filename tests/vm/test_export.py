@@ -2,14 +2,12 @@
 
 import ctypes
 import hashlib
-import json
 import struct
-import subprocess
 from types import SimpleNamespace
 
 import pytest
 
-from tests.vm.archives import MAGIC, pack, unpack, zstd
+from tests.vm.archives import pack, unpack, zstd
 from tests.vm.cloche import Daemon, wait_for
 from tests.vm.guests import delete, reset, with_probe
 

@@ -70,7 +70,10 @@ def test_a_stranger_is_refused_before_its_large_body(host, listener):
 def test_failed_attempts_are_limited_and_lock_out_no_live_token(host, listener):
     guesser, start = host.bearer("cloche_0", listener), host.audit(since_s=60)[-1]["seq"]
     statuses = []
-    wait_for(lambda: statuses.append(guesser.request("GET", "/v1/vms").status) or 429 in statuses, "a 429")
+    wait_for(
+        lambda: statuses.append(guesser.request("GET", "/v1/vms").status) or 429 in statuses,
+        "a 429",
+    )
     host.token(listener).request("GET", "/v1/vms").expect(200)
     refusals = [each for each in host.audit(after=start) if each["actor"] is None]
     assert [each["status"] for each in refusals] == statuses[:-1]
@@ -154,7 +157,10 @@ def test_the_cli_works_with_a_token(host, listener, tmp_path):
         finally:
             forward.terminate()
 
-    assert host.cli("token", "ls").stdout.split(b"\n")[-2].split()[1:3] == [listener.encode(), b"active"]
+    assert host.cli("token", "ls").stdout.split(b"\n")[-2].split()[1:3] == [
+        listener.encode(),
+        b"active",
+    ]
     assert host.cli("token", "revoke", listener).returncode == 0
     assert b"revoked" in caller.cli("ps").stderr
 
@@ -163,7 +169,9 @@ def test_the_cli_sends_its_token_to_no_unverified_server(host):
     caller = host.token("tls")
     del caller.variables["CLOCHE_CACERT"]
     assert b"is not trusted" in caller.cli("ps").stderr
-    assert b"must start with https://" in caller.cli("ps", "--url", f"http://127.0.0.1:{PORT}").stderr
+    assert (
+        b"must start with https://" in caller.cli("ps", "--url", f"http://127.0.0.1:{PORT}").stderr
+    )
     assert host.audit(actor=caller.id) == []
     caller.variables = {**host.variables, "CLOCHE_TOKEN": ""}
     assert b"must hold a token" in caller.cli("ps").stderr

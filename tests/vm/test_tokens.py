@@ -26,7 +26,10 @@ def least_request(operation):
     query = {each["name"]: "/none" for each in parameters if each.get("required")}
     content = operation.get("requestBody", {}).get("content", {})
     required = content.get("application/json", {}).get("schema", {}).get("required", [])
-    return {"body": dict.fromkeys(required, 1) if {"rows"} & set(required) else None, "query": query}
+    return {
+        "body": dict.fromkeys(required, 1) if {"rows"} & set(required) else None,
+        "query": query,
+    }
 
 
 def test_each_route_takes_exactly_the_callers_that_it_declares(host):
@@ -280,13 +283,17 @@ def test_a_tokens_images_are_its_own_and_within_its_quota(host):
 
 def test_the_rate_and_the_connections_of_one_token_hold_up_no_other(host):
     hasty = host.token(quota={"requests_per_s": 1})
-    answer = wait_for(lambda: hasty.send("GET", "/v1/info").getresponse().getheader("Retry-After"), "a 429")
+    answer = wait_for(
+        lambda: hasty.send("GET", "/v1/info").getresponse().getheader("Retry-After"), "a 429"
+    )
     assert answer == "1"
 
     greedy = host.token(scopes=["audit"], quota={"connections": 2})
     streams = [greedy.send("GET", "/v1/audit?follow=true") for _ in range(2)]
     responses = [stream.getresponse() for stream in streams]
-    assert '"connections"' in greedy.request("GET", "/v1/info").expect_error(429, "too_many_requests")
+    assert '"connections"' in greedy.request("GET", "/v1/info").expect_error(
+        429, "too_many_requests"
+    )
     host.token().request("GET", "/v1/info").expect(200)
     for each in *streams, *responses:
         each.close()

@@ -1,0 +1,116 @@
+"""`cloche mcp`, with the official SDK's client, and by hand for what that never sends."""
+
+import asyncio
+import base64
+import json
+import subprocess
+
+import mcp
+import pytest
+
+from tests.clients.daemons import CLOCHE, PATIENCE_S, SMALL, wait_for
+
+pytestmark = pytest.mark.anyio
+
+
+def connect(daemon, *arguments, **variables):
+    environment = {**daemon.environment, **variables}
+    return mcp.Client(
+        mcp.StdioServerParameters(command=str(CLOCHE), args=["mcp", *arguments], env=environment)
+    )
+
+
+async def use(session, tool, fails=False, **arguments):
+    result = await session.call_tool(tool, arguments)
+    assert result.is_error == fails, result
+    return result.content[0].text
+
+
+async def test_the_six_tools_work_in_a_vm_that_goes_with_the_session(daemon):
+    async with connect(daemon, "-m", "64m") as session:
+        names = [tool.name for tool in (await session.list_tools()).tools]
+        assert names == ["run", "read", "write", "list", "checkpoint", "rewind"]
+        assert daemon.client.vms() == []
+
+        assert await use(session, "write", path="/work/a", content="café") == "Wrote 5 bytes."
+        said = await use(
+            session, "run", command="cat a -; echo no >&2; exit 3", cwd="/work", stdin="!"
+        )
+        assert said == "café!\n[stderr]\nno\n[exit code 3]"
+        assert (await use(session, "list", path="/work")).split() == ["file", "0644", "5", "a"]
+        assert (
+            await use(session, "read", path="/work/a", length=4)
+            == "caf\n[the file goes on at offset 3]"
+        )
+        exact = {"path": "/binary", "encoding": "base64"}
+        await use(session, "write", content=base64.b64encode(b"\xff\0").decode(), **exact)
+        assert base64.b64decode(await use(session, "read", **exact)) == b"\xff\0"
+        assert await use(session, "run", command="sleep 99", timeout_s=1) == "[killed after 1 s]"
+
+        assert '"checkpoint-1"' in await use(session, "checkpoint")
+        await use(session, "run", command="rm -r /work")
+        assert "/work/a" in await use(session, "read", fails=True, path="/work/a")
+        await use(session, "rewind")
+        assert await use(session, "read", path="/work/a") == "café"
+        assert "there are: start, checkpoint-1" in await use(
+            session, "rewind", fails=True, name="x"
+        )
+        await use(session, "rewind", name="start")
+        await use(session, "list", fails=True, path="/work")
+        assert 'unknown field "cmd"' in await use(session, "run", fails=True, cmd="true")
+    wait_for(lambda: not daemon.client.vms() and not daemon.client.snapshots(), "the clean-up")
+
+
+async def test_rules_approvals_and_the_audit_apply(daemon):
+    client = daemon.client
+    vm = client.create(name="task", **SMALL)
+    rules = [
+        {"tool": "write", "match": "/etc/*", "action": "deny"},
+        {"tool": "exec", "match": "touch *", "action": "ask"},
+    ]
+    token = client.create_token(vm="task", rules=rules)
+    async with connect(daemon, "task", CLOCHE_TOKEN=token.token) as session:
+        assert "rule 0 of the token" in await use(
+            session, "write", fails=True, path="/etc/a", content=""
+        )
+        assert "no checkpoint yet" in await use(session, "rewind", fails=True)
+        held = asyncio.create_task(use(session, "run", command="touch /asked"))
+        [approval] = await asyncio.to_thread(wait_for, client.approvals, "the call")
+        assert len((await session.list_tools()).tools) == 6
+        client.answer(approval, approve=True)
+        assert await held == "[exit code 0]"
+    assert vm.stat("/asked").type == "file"
+    decisions = [each["outcome"] for each in client.audit(actor=token.id, type="rule")]
+    assert decisions == ["deny", "ask"]
+
+
+def test_bad_messages_are_answered_and_a_cancelled_command_dies(daemon):
+    vm = daemon.client.create(**SMALL)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([CLOCHE, "mcp", vm.id], **pipes) as server:
+
+        def send(method, **members):
+            print(
+                json.dumps({"jsonrpc": "2.0", "method": method, **members}),
+                file=server.stdin,
+                flush=True,
+            )
+
+        def run(number, command):
+            send("tools/call", id=number, params={"name": "run", "arguments": {"command": command}})
+
+        server.stdin.write("{\n[]\n" + "x" * (65 << 20) + "\n")
+        send("resources/list", id="a")
+        send("tools/call", id="b", params={"name": "none"})
+        codes = [json.loads(server.stdout.readline())["error"]["code"] for _ in range(5)]
+        assert codes == [-32700, -32600, -32600, -32601, -32602]
+
+        run(1, "sleep 1000")
+        wait_for(lambda: "sleep 1000" in vm.exec("ps").stdout, "the command")
+        run(2, "echo one > /order")
+        run(3, "cat /order")
+        send("notifications/cancelled", params={"requestId": 1})
+        answers = list(map(json.loads, server.communicate(timeout=PATIENCE_S)[0].splitlines()))
+    assert [answer["id"] for answer in answers] == [2, 3]
+    assert answers[1]["result"]["structuredContent"]["stdout"] == "one\n"
+    wait_for(lambda: "sleep 1000" not in vm.exec("ps").stdout, "the command's end")
