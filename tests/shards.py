@@ -6,6 +6,9 @@ The runs claim a file by making a directory for it in the one that --claims name
 import itertools
 from pathlib import Path
 
+# These go first, so that the runs end at about the same time.
+LONGEST = {"test_exactness.py", "test_model.py", "test_machine.py", "test_trees.py"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--claims", type=Path, help="a directory that the sharing runs have in common")
@@ -22,7 +25,8 @@ def claim(claims, path):
 def pytest_runtestloop(session):
     if session.testsfailed or session.config.option.collectonly:
         return None
-    for path, group in itertools.groupby(session.items, key=lambda item: item.path):
+    in_order = sorted(session.items, key=lambda item: item.path.name not in LONGEST)
+    for path, group in itertools.groupby(in_order, key=lambda item: item.path):
         if not claim(session.config.option.claims, path):
             continue
         items = list(group)

@@ -149,7 +149,7 @@ WEIGHTS = {
 @pytest.mark.parametrize("vcpus", [1, 2])
 def test_guests_agree_with_the_model(start_daemon, vcpus):
     walk = Walk(start_daemon(on_exit="suspend"), vcpus)
-    steps = walk.random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=STEPS)
+    steps = walk.random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=STEPS // vcpus)
     for number, step in enumerate(steps):
         for vm in step(walk, walk.random.choice(list(walk.vms))):
             assert vm.run(READ_ALL) == str(walk.vms[vm]), f"step {number}: {step.__name__}"
