@@ -73,12 +73,16 @@ static void append_escaped(struct buffer *buffer, const char *text)
     curl_free(escaped);
 }
 
-/* libcurl takes only paths that fit a socket address, so it is given one through /proc. */
+/*
+ * libcurl takes only paths that fit a socket address, so it is given one through /proc. That is
+ * opened for each request, as a daemon that restarts makes a new file.
+ */
 static struct error *find_socket(struct client *client)
 {
     const char *path = client->contact->socket_path;
-    if (client->socket_fd >= 0 || !path)
+    if (!path)
         return NULL;
+    fd_close(&client->socket_fd);
     client->socket_fd = open(path, O_PATH | O_CLOEXEC);
     if (client->socket_fd < 0)
         return contact_missing(client->contact, error_host(errno, "connect to \"%s\"", path));

@@ -26,7 +26,13 @@ char *location_of_daemon(const char *chosen)
     AUTO_FREE char *own = location_of_socket(chosen);
     bool named = chosen || variable_unless_empty("CLOCHE_SOCKET") ||
                  variable_unless_empty("CLOCHE_STATE_DIR");
-    if (own && !named && access(own, F_OK) < 0 && access(SYSTEM_SOCKET, W_OK) == 0)
+    if (!own || named || access(own, F_OK) == 0)
+        return TAKE(own);
+    /* An MCP client starts its servers without XDG_RUNTIME_DIR. */
+    AUTO_FREE char *usual = text_format("/run/user/%u/cloche.sock", getuid());
+    if (usual && access(usual, W_OK) == 0)
+        return TAKE(usual);
+    if (access(SYSTEM_SOCKET, W_OK) == 0)
         return strdup(SYSTEM_SOCKET);
     return TAKE(own);
 }

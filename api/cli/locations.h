@@ -4,7 +4,7 @@
 /* `chosen`, $CLOCHE_SOCKET, $XDG_RUNTIME_DIR/cloche.sock, or cloche.sock in the state directory. */
 char *location_of_socket(const char *chosen);
 
-/* For a client: the same, unless that is a default that is absent and the system's is open to us.
+/* For a client: the same, or if that is a default and absent, the user's usual one or the system's.
  */
 char *location_of_daemon(const char *chosen);
 

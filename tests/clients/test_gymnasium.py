@@ -2,6 +2,7 @@ import contextlib
 import warnings
 
 import gymnasium
+import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
@@ -69,6 +70,13 @@ def test_the_vector_starts_from_forks_and_resets_each_by_itself(client):
         observations, _, _, truncated, _ = envs.step(["echo ignored", "cat /count", "cat /count"])
         assert (observations, truncated.tolist()) == (("", "1\n", "1\n"), [False, True, True])
         assert envs.step(["cat /count"] * 3)[0] == ("0\n", "", "")
+        envs.step([COUNT] * 3)
+        envs.reset(seed=np.int64(1), options={"reset_mask": np.array([True, False, False])})
+        assert envs.step(["cat /count"] * 3)[0] == ("0\n", "1\n", "1\n")
+        with pytest.raises(ValueError, match="3 actions"):
+            envs.step("pwd")
+        with pytest.raises(gymnasium.error.CustomSpaceError):
+            gymnasium.vector.utils.create_shared_memory(envs.single_observation_space)
     assert (client.vms(), client.snapshots()) == ([], [])
 
 

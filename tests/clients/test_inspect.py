@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anyio
 import pytest
 from inspect_ai.util import OutputLimitExceededError, SandboxUnavailableError
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
@@ -45,6 +46,8 @@ async def test_failures_take_the_forms_that_inspect_expects(shared_daemon, tmp_p
     config = str(tmp_path / "cloche.yaml")
     sandbox = (await ClocheSandbox.sample_init("failures", config, {}))["default"]
     assert (await sandbox.exec(["none"])).returncode == 127
+    for word in "a\0b", "x" * 200_000:
+        assert (await sandbox.exec(["echo", word])).returncode == 126
     with pytest.raises(PermissionError, match="rule 0"):
         await sandbox.exec(["id"])
     with pytest.raises(OutputLimitExceededError):
@@ -53,6 +56,16 @@ async def test_failures_take_the_forms_that_inspect_expects(shared_daemon, tmp_p
     await ClocheSandbox.task_cleanup("failures", config, True)
     with pytest.raises(SandboxUnavailableError):
         await sandbox.exec(["true"])
+
+
+async def test_a_sample_that_is_cancelled_while_it_starts_leaves_no_vm(shared_daemon):
+    with anyio.move_on_after(0.01) as scope:
+        await ClocheSandbox.sample_init(
+            "cancelled", ClocheConfig(image="default", memory_mib=64), {}
+        )
+    assert scope.cancelled_caught
+    calls = [(each["method"], each["status"]) for each in shared_daemon.client.audit(type="call")]
+    assert calls[-3:-1] == [("POST", 201), ("DELETE", 204)]
 
 
 def test_an_evaluation_finds_the_provider_by_its_entry_point(shared_daemon, tmp_path):

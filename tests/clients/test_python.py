@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import io
+import multiprocessing
 import pickle
 import random
 import re
@@ -16,7 +17,7 @@ import pytest
 import cloche
 from cloche.models import Exited, Started, Wrote
 from tests import oci, specification
-from tests.clients.daemons import SMALL, TOP, wait_for
+from tests.clients.daemons import PATIENCE_S, SMALL, TOP, wait_for
 
 ECHO = "nc -l -p 7000 -e cat & until netstat -ltn | grep -q 7000; do usleep 9999; done"
 
@@ -83,6 +84,10 @@ def use_files(vm):
     vm.write_archive("/copy", [b"".join(vm.read_archive("/a b"))])
     assert [entry.name for entry in vm.listdir("/copy")] == ["data"]
     vm.remove("/copy", recursive=True)
+    vm.write("/array", bytearray(b"abc"))
+    assert vm.read("/array") == b"abc"
+    with pytest.raises(TypeError, match="binary mode"):
+        vm.write("/text", io.StringIO("abc"))
 
 
 def use_processes(vm):
@@ -128,6 +133,7 @@ def use_port(vm):
 def use_snapshots(client, vm):
     vm.write("/note", "clean")
     clean = vm.snapshot("clean", durable=False, labels={"step": "1"})
+    assert vm.info.snapshot == clean.id
     children = vm.fork(2)
     vm.write("/note", "dirty")
     later = vm.snapshot(durable=False)
@@ -262,6 +268,33 @@ def test_a_vm_can_be_pickled_and_a_socket_can_have_a_long_path(daemon, tmp_path)
     (directory / "socket").symlink_to(daemon.socket)
     vm = cloche.Client(directory / "socket").create(**SMALL)
     assert pickle.loads(pickle.dumps(vm)).exec("echo hi").stdout == "hi\n"
+
+
+def test_children_of_a_fork_get_their_own_answers(client):
+    vm = client.create(**SMALL)
+
+    def echo(word):
+        sys.exit(vm.exec(f"usleep 300000; echo {word}").stdout != f"{word}\n")
+
+    forking = multiprocessing.get_context("fork")
+    children = [forking.Process(target=echo, args=[word]) for word in ("one", "two", "three")]
+    for step in forking.Process.start, forking.Process.join:
+        for child in children:
+            step(child)
+    assert [child.exitcode for child in children] == [0, 0, 0]
+    assert vm.exec("echo parent").stdout == "parent\n"
+
+
+def test_another_thread_can_close_a_stream(client):
+    with (
+        client.audit(follow=True, type="token", since_s=0) as records,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        reading = pool.submit(list, records)
+        wait_for(reading.running, "the reader")
+        client.info()
+        records.close()
+        assert reading.result(PATIENCE_S) == []
 
 
 def test_it_installs_from_a_git_url_and_its_types_reach_the_user(tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -82,6 +83,8 @@ def test_a_pool_spreads_moves_its_snapshot_once_and_outlives_a_node(daemon, clus
         ]
         with pytest.raises(ZeroDivisionError):
             pool.map(lambda env: 1 / 0)
+        assert all(isinstance(each, Lost) for each in pool.map(lambda env: os._exit(1)))
+        assert pool.map(lambda env: env.step("echo back")[0]) == ["back\n"] * 2
     assert daemon.client.vms() == other.client.vms() == []
     with pytest.raises(TimeoutError, match="cloche_vms"):
         Pool(snapshot, 9999, group_size=9999, placement_timeout_s=1)

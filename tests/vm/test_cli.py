@@ -148,3 +148,21 @@ def test_run_cleans_up_after_ctrl_c_a_kill_or_a_closed_pipe(alone, ending, statu
         os.killpg(run.pid, ending) if ending else run.stdout.close()
         assert run.wait(PATIENCE_S) == status
     wait_for(lambda: not any(map(process_exists, started)), "the daemon and the VM to go")
+
+
+def test_an_mcp_session_outlives_a_restart_of_the_daemon(start_daemon):
+    daemon = start_daemon(on_exit="keep")
+    command = [CLOCHE, "mcp", "-m", "64m", "--socket", daemon.socket]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        for script, said in ("echo kept > /note", ""), ("cat /note", "kept\n"):
+            parameters = {"name": "run", "arguments": {"command": script}}
+            request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": parameters}
+            server.stdin.write(json.dumps(request).encode() + b"\n")
+            server.stdin.flush()
+            assert (
+                json.loads(server.stdout.readline())["result"]["structuredContent"]["stdout"]
+                == said
+            )
+            daemon.restart()
+        server.communicate()
+    assert daemon.list() == daemon.list("snapshots") == []

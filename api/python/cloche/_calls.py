@@ -6,7 +6,10 @@ that is `Blocking` it becomes a plain method, and on one that is `Awaiting` a co
 `@streaming` and `@tunnelling` do the same for a method that describes a single request.
 """
 
+import abc
 import functools
+import io
+import os
 from collections.abc import (
     AsyncIterable,
     AsyncIterator,
@@ -27,6 +30,7 @@ from cloche.models import Json
 
 P = ParamSpec("P")
 T = TypeVar("T")
+H = TypeVar("H", httpx.Client, httpx.AsyncClient)
 
 Steps = Generator[Request, httpx.Response, T]
 Feed = tuple[Request, Decoder[T]]
@@ -49,31 +53,56 @@ def pages(path: str, name: str, query: Mapping[str, object]) -> Steps[list[Json]
 
 def _pieces(content: Content) -> Iterator[bytes]:
     """From where a file stands. httpx would announce the length of all of it."""
-    if isinstance(content, AsyncIterable | str | bytes):
+    if isinstance(content, AsyncIterable | str | bytes | bytearray | memoryview):
         raise TypeError("a blocking client cannot send an asynchronous iterable")
+    if isinstance(content, io.TextIOBase):
+        raise TypeError('open the file in binary mode, with "rb"')
     read = getattr(content, "read", None)
     return iter(functools.partial(read, PIECE_BYTES), b"") if read else iter(content)
 
 
-async def _async_pieces(content: Content) -> AsyncIterator[bytes]:
-    pieces = _pieces(content)
+def _whole(content: Content | None) -> str | bytes | None:
+    """The content, if it is in memory."""
+    if isinstance(content, bytearray | memoryview):
+        return bytes(content)
+    return content if isinstance(content, str | bytes) else None
+
+
+async def _in_thread(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
     while (piece := await anyio.to_thread.run_sync(next, pieces, None)) is not None:
         yield piece
 
 
-class Link:
+class _Link(abc.ABC, Generic[H]):
+    """A child of fork() gets connections of its own, or it would read its siblings' answers."""
+
     def __init__(self, contact: Contact) -> None:
         self.contact = contact
-        transport = httpx.HTTPTransport(**contact.transport_options())
-        self.http = httpx.Client(transport=transport, **contact.client_options())
+        self._by_process: dict[int, H] = {os.getpid(): self._connect()}
+
+    @abc.abstractmethod
+    def _connect(self) -> H: ...
+
+    @property
+    def http(self) -> H:
+        process = os.getpid()
+        return self._by_process.get(process) or self._by_process.setdefault(
+            process, self._connect()
+        )
 
     def __reduce__(self) -> tuple[type, tuple[Contact]]:
-        return Link, (self.contact,)
+        return type(self), (self.contact,)
+
+
+class Link(_Link[httpx.Client]):
+    def _connect(self) -> httpx.Client:
+        transport = httpx.HTTPTransport(**self.contact.transport_options())
+        return httpx.Client(transport=transport, **self.contact.client_options())
 
     def send(self, request: Request, stream: bool = False) -> httpx.Response:
-        content = request.content
-        if content is not None and not isinstance(content, str | bytes):
-            content = _pieces(content)
+        content: object = _whole(request.content)
+        if content is None and request.content is not None:
+            content = _pieces(request.content)
         with self.contact.explained():
             response = self.http.send(request.build(self.http, content), stream=stream)
             if response.status_code >= 300:
@@ -97,19 +126,16 @@ class Link:
         return Tunnel(self.contact, self.send(request, stream=True))
 
 
-class AsyncLink:
-    def __init__(self, contact: Contact) -> None:
-        self.contact = contact
-        transport = httpx.AsyncHTTPTransport(**contact.transport_options())
-        self.http = httpx.AsyncClient(transport=transport, **contact.client_options())
-
-    def __reduce__(self) -> tuple[type, tuple[Contact]]:
-        return AsyncLink, (self.contact,)
+class AsyncLink(_Link[httpx.AsyncClient]):
+    def _connect(self) -> httpx.AsyncClient:
+        transport = httpx.AsyncHTTPTransport(**self.contact.transport_options())
+        return httpx.AsyncClient(transport=transport, **self.contact.client_options())
 
     async def send(self, request: Request, stream: bool = False) -> httpx.Response:
-        content = request.content
-        if content is not None and not isinstance(content, str | bytes | AsyncIterable):
-            content = _async_pieces(content)
+        given = request.content
+        content: object = _whole(given)
+        if content is None and given is not None:
+            content = given if isinstance(given, AsyncIterable) else _in_thread(_pieces(given))
         with self.contact.explained():
             response = await self.http.send(request.build(self.http, content), stream=stream)
             if response.status_code >= 300:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Literal, Self, TypeVar, Unpack
 
+import anyio
+
 from cloche._calls import (
     NDJSON,
     AsyncLink,
@@ -244,7 +246,8 @@ class AsyncClient(Awaiting, BaseClient[AsyncVm]):
     _vm_class = AsyncVm
 
     async def aclose(self) -> None:
-        await self._link.http.aclose()
+        with anyio.CancelScope(shield=True):
+            await self._link.http.aclose()
 
     async def __aenter__(self) -> Self:
         return self

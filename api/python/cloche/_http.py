@@ -18,7 +18,7 @@ import httpx
 from cloche.errors import Unreachable, error_for
 from cloche.models import Json, Model
 
-Content = str | bytes | IO[bytes] | Iterable[bytes] | AsyncIterable[bytes]
+Content = str | bytes | bytearray | memoryview | IO[bytes] | Iterable[bytes] | AsyncIterable[bytes]
 
 CONNECT_TIMEOUT_S = 30
 SOCKET_PATH_BYTES = 107
@@ -93,7 +93,8 @@ def _default_socket() -> str:
     )
     own = f"{directory}/cloche.sock"
     is_settled = variable("CLOCHE_STATE_DIR") or os.path.exists(own)
-    found = own if is_settled or not os.access(SYSTEM_SOCKET, os.W_OK) else SYSTEM_SOCKET
+    others = [] if is_settled else [f"/run/user/{os.getuid()}/cloche.sock", SYSTEM_SOCKET]
+    found = next((path for path in others if os.access(path, os.W_OK)), own)
     return variable("CLOCHE_SOCKET") or found
 
 

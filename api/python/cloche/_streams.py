@@ -11,7 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 import httpx
 
 from cloche._http import Contact
-from cloche.errors import error_for
+from cloche.errors import Unreachable, error_for
 from cloche.models import Dropped, Event, Exited, Json, Started, Wrote
 
 T = TypeVar("T")
@@ -57,6 +57,13 @@ class EventDecoder:
                     raise error_for(record["error"]["code"], record["error"]["message"])
 
 
+def _shut_down(response: httpx.Response, how: int) -> None:
+    """On a copy, since a TLS socket would forget its session."""
+    descriptor = response.extensions["network_stream"].get_extra_info("socket").fileno()
+    with socket.socket(fileno=socket.dup(descriptor)) as copy:
+        copy.shutdown(how)
+
+
 class Stream(Generic[T]):
     """An iterator. To leave it early, use it in a `with` or close it, which hangs up."""
 
@@ -66,17 +73,27 @@ class Stream(Generic[T]):
                 for piece in response.iter_raw():
                     yield from decode(piece)
 
-        self._response, self._items = response, items()
+        self._response, self._items, self._closed = response, items(), False
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T:
-        return next(self._items)
+        try:
+            if not self._closed:
+                return next(self._items)
+        except Unreachable:
+            if not self._closed:
+                raise
+        raise StopIteration
 
     def close(self) -> None:
+        """Also from another thread than the reader's, whose iteration then ends."""
+        self._closed = True
+        if not self._response.is_closed:
+            with contextlib.suppress(OSError):
+                _shut_down(self._response, socket.SHUT_RDWR)
         self._response.close()
-        self._items = iter(())
 
     def __enter__(self) -> Self:
         return self
@@ -126,11 +143,7 @@ class _Tunnel:
 
     def end_input(self) -> None:
         """Tells the other end that no more will be sent. What it sends still comes."""
-        # On a copy, since a TLS socket would forget its session.
-        with socket.socket(
-            fileno=socket.dup(self._stream.get_extra_info("socket").fileno())
-        ) as raw:
-            raw.shutdown(socket.SHUT_WR)
+        _shut_down(self._response, socket.SHUT_WR)
 
 
 class Tunnel(_Tunnel):

@@ -110,7 +110,9 @@ class BaseVm(Generic[V, P]):
     ) -> Steps[Snapshot]:
         """Saves memory, disk and devices at one instant."""
         answer = yield Request("POST", f"{self._route}/snapshots", {"name": name, **options})
-        return Snapshot.from_json(answer.json())
+        snapshot = Snapshot.from_json(answer.json())
+        self.info = VmInfo.from_json({**self.info.raw, "snapshot": snapshot.id})
+        return snapshot
 
     @call
     def reset(

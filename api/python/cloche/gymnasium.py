@@ -1,8 +1,9 @@
 """Gymnasium environments in which `reset` rewinds a VM and `step` runs a command in it."""
 
 import contextlib
+import operator
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
@@ -10,7 +11,7 @@ from typing import Any, TypedDict, Unpack
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
+from gymnasium.vector.utils import batch_space, create_shared_memory
 from numpy.typing import NDArray
 
 from cloche import (
@@ -50,6 +51,12 @@ class AnyText(gymnasium.spaces.Text):
         return "".join(self.np_random.choice(list(string.ascii_uppercase), min(8, self.max_length)))
 
 
+@create_shared_memory.register(AnyText)
+def _refuse_shared_memory(space: AnyText, *arguments: object, **options: object) -> None:
+    """Gymnasium's shared memory for text holds only a fixed set of characters."""
+    raise gymnasium.error.CustomSpaceError("give AsyncVectorEnv shared_memory=False")
+
+
 class Task(TypedDict, total=False):
     prompt: str | Callable[[Vm, np.random.Generator], str]
     """The first observation. A function runs after each reset, and may also vary the task."""
@@ -60,6 +67,7 @@ class Task(TypedDict, total=False):
     max_steps: int
     timeout_ms: int
     max_output_bytes: int
+    render_mode: None
 
 
 class Source(TypedDict, total=False):
@@ -88,9 +96,19 @@ def _quietly(remove: Callable[..., None], *arguments: object) -> None:
         remove(*arguments)
 
 
-def _prepare(options: Options) -> _Origin:
-    if unknown := options.keys() - Options.__annotations__.keys():
+def _check(options: Mapping[str, object], known: type) -> None:
+    if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
+    if options.get("render_mode"):
+        raise ValueError("there is nothing to render but the observations")
+
+
+def _task_of(options: Options) -> Any:
+    return {name: value for name, value in options.items() if name in Task.__annotations__}
+
+
+def _prepare(options: Options) -> _Origin:
+    _check(options, Options)
     with contextlib.ExitStack() as resources:
         client = options.get("client") or resources.enter_context(Client())
         vm = resources.enter_context(client.create(**options.get("create", {})))
@@ -114,6 +132,7 @@ class VmEnv(gymnasium.Env[str, str]):
         self, vm: Vm, snapshot: Snapshot | str | None = None, **task: Unpack[Task]
     ) -> None:
         """By default it rewinds to the snapshot that the VM last took or started from."""
+        _check(task, Task)
         self.vm, self._snapshot, self._task = vm, snapshot or vm.info.snapshot, task
         self._output_bytes = task.get("max_output_bytes", 1 << 16)
         self._longest = max(2 * self._output_bytes, 1 << 16)
@@ -165,8 +184,7 @@ class SandboxEnv(VmEnv):
 
     def __init__(self, **options: Unpack[Options]) -> None:
         self._origin = _prepare(options)
-        task: Any = options
-        super().__init__(self._origin.vm, self._origin.snapshot, **task)
+        super().__init__(self._origin.vm, self._origin.snapshot, **_task_of(options))
 
     def close(self) -> None:
         self._origin.resources.close()
@@ -178,7 +196,11 @@ class SandboxVectorEnv(VectorEnv[tuple[str, ...], Sequence[str], NDArray[Any]]):
     the next step, in place of its action.
     """
 
-    def __init__(self, num_envs: int, **options: Unpack[Options]) -> None:
+    def __init__(
+        self, num_envs: int, max_episode_steps: int | None = None, **options: Unpack[Options]
+    ) -> None:
+        if max_episode_steps is not None:
+            options["max_steps"] = max_episode_steps
         if num_envs < 1:
             raise ValueError("num_envs must be at least 1")
         origin = _prepare(options)
@@ -188,8 +210,7 @@ class SandboxVectorEnv(VectorEnv[tuple[str, ...], Sequence[str], NDArray[Any]]):
             while missing := min(num_envs - len(vms), FORK_COUNT_MAX):
                 vms += map(resources.enter_context, origin.vm.fork(missing))
             self._resources = resources.pop_all()
-        task: Any = options
-        self.envs = [VmEnv(vm, origin.snapshot, **task) for vm in vms]
+        self.envs = [VmEnv(vm, origin.snapshot, **_task_of(options)) for vm in vms]
         self.num_envs = num_envs
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self.single_action_space = self.envs[0].action_space
@@ -197,6 +218,7 @@ class SandboxVectorEnv(VectorEnv[tuple[str, ...], Sequence[str], NDArray[Any]]):
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self._ended = np.zeros(num_envs, bool)
+        self._observations = ("",) * num_envs
 
     def _merge(self, infos: Sequence[dict[str, Any]]) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -210,12 +232,23 @@ class SandboxVectorEnv(VectorEnv[tuple[str, ...], Sequence[str], NDArray[Any]]):
         seed: int | Sequence[int | None] | None = None,
         options: dict[str, Any] | None = None,
     ) -> tuple[tuple[str, ...], dict[str, Any]]:
-        seeds = range(seed, seed + self.num_envs) if isinstance(seed, int) else seed
-        pairs = list(zip(self.envs, seeds or [None] * self.num_envs, strict=True))
-        starts = self._threads.map(lambda pair: pair[0].reset(seed=pair[1]), pairs)
-        observations, infos = zip(*starts, strict=True)
-        self._ended[:] = False
-        return observations, self._merge(infos)
+        def start(index: int) -> tuple[str, dict[str, Any]]:
+            if not mask[index]:
+                return self._observations[index], {}
+            if isinstance(seed, Sequence):
+                return self.envs[index].reset(seed=seed[index])
+            return self.envs[index].reset(
+                seed=None if seed is None else operator.index(seed) + index
+            )
+
+        mask = np.asarray((options or {}).get("reset_mask", [True] * self.num_envs), bool)
+        if len(mask) != self.num_envs or (isinstance(seed, Sequence) and len(seed) != len(mask)):
+            raise ValueError(f"seeds and a reset_mask need {self.num_envs} items")
+        self._observations, infos = zip(
+            *self._threads.map(start, range(self.num_envs)), strict=True
+        )
+        self._ended &= ~mask
+        return self._observations, self._merge(infos)
 
     def step(
         self, actions: Sequence[str]
@@ -226,11 +259,12 @@ class SandboxVectorEnv(VectorEnv[tuple[str, ...], Sequence[str], NDArray[Any]]):
             observation, info = self.envs[index].reset()
             return observation, 0.0, False, False, info
 
-        if len(actions) != self.num_envs:
-            raise ValueError(f"expected {self.num_envs} actions, not {len(actions)}")
+        if isinstance(actions, str) or len(actions) != self.num_envs:
+            raise ValueError(f"expected a sequence of {self.num_envs} actions")
         steps = self._threads.map(advance, range(self.num_envs))
         observations, rewards, terminated, truncated, infos = zip(*steps, strict=True)
         self._ended = np.logical_or(terminated, truncated)
+        self._observations = observations
         return (
             observations,
             np.array(rewards),

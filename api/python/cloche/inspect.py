@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, overload
 
 import anyio
+import anyio.lowlevel
 import yaml
 from inspect_ai.util import (
     ExecResult,
@@ -41,9 +42,18 @@ _ERRNOS = {
     "not_a_file": errno.EINVAL,
     "permission_denied": errno.EACCES,
     "denied_by_rule": errno.EACCES,
+    "invalid_field": errno.ENOENT,
+    "too_large": errno.ENOENT,
     "disk_full": errno.ENOSPC,
 }
-_EXIT_CODES = {"command_not_found": 127, "cannot_start": 126, "cwd_not_found": 126}
+
+# A model's bad command is a failed command for it to read, and not the end of its sample.
+_EXIT_CODES = {
+    "command_not_found": 127,
+    **dict.fromkeys(
+        ("cannot_start", "cwd_not_found", "invalid_field", "too_large", "too_many_processes"), 126
+    ),
+}
 
 
 class ClocheConfig(BaseModel, frozen=True, extra="forbid"):
@@ -70,9 +80,11 @@ def _read_config(config: SandboxEnvironmentConfigType | None) -> ClocheConfig:
         return config or ClocheConfig()
     if not isinstance(config, str):
         raise TypeError(f"expected a ClocheConfig, a file or an image's name, not {config!r}")
-    if not config.endswith((".yaml", ".yml", ".json")):
-        return ClocheConfig(image=config)
-    return ClocheConfig.model_validate(yaml.safe_load(Path(config).read_text()) or {})
+    if config.endswith((".yaml", ".yml", ".json")):
+        return ClocheConfig.model_validate(yaml.safe_load(Path(config).read_text()) or {})
+    if os.path.isabs(config):
+        raise ValueError(f"{config} is not YAML or JSON; for an image, use ClocheConfig(image=...)")
+    return ClocheConfig(image=config)
 
 
 def _translate(error: ClocheError, path: str) -> Exception:
@@ -126,12 +138,13 @@ class ClocheSandbox(SandboxEnvironment):
         if not settings.snapshot:
             options.setdefault("image", DEFAULT_IMAGE)
         options["labels"] = {LABEL: RUN, "task": task_name, "config": str(hash(settings))}
-        client = AsyncClient()
-        try:
-            vm = await client.create(**options)
-        except BaseException:
-            await client.aclose()
-            raise
+        # The daemon would finish the VM anyway, and then nobody would know of it.
+        async with contextlib.AsyncExitStack() as undo:
+            with anyio.CancelScope(shield=True):
+                client = await undo.enter_async_context(AsyncClient())
+                vm = await undo.enter_async_context(await client.create(**options))
+            await anyio.lowlevel.checkpoint()
+            undo.pop_all()
         return {"default": cls(client, vm, settings)}
 
     @classmethod
@@ -151,7 +164,7 @@ class ClocheSandbox(SandboxEnvironment):
     async def task_cleanup(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
     ) -> None:
-        """For the VMs of samples that were cancelled while they started."""
+        """For the VMs whose samples have had no clean-up."""
         if cleanup:
             await _destroy_all({LABEL: RUN, "config": str(hash(_read_config(config)))})
         else:

@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 import traceback
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
@@ -22,19 +23,24 @@ from typing import Any, Generic, Self, TypeVar
 
 import ray
 from ray.exceptions import GetTimeoutError, RayActorError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cloche import Client, ClocheError, Snapshot, Unreachable, Vm
+from cloche import Client, ClocheError, NotFound, Snapshot, Unreachable, Vm
 from cloche.options import CreateOptions
 
 E = TypeVar("E")
 T = TypeVar("T")
 
 VMS, MEMORY = "cloche_vms", "cloche_memory_mib"
+POOL, GROUP = "ray-pool", "ray-group"  # labels
 CHUNK_BYTES = 32 << 20
 ATTEMPTS_MAX = 4  # to build a group, and with `retry` to call it
 
 # A VM outlives the actor that stops renewing it by at most this long.
 LEASE_S = 600
+
+RESTART_S = 5  # how long a new actor waits for its daemon
+SWEEP_S = 60
 
 _log = logging.getLogger(__name__)
 
@@ -86,6 +92,23 @@ def _in_chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield chunk.getvalue()
 
 
+def _await_daemon(client: Client) -> None:
+    deadline = time.monotonic() + RESTART_S
+    while time.monotonic() < deadline:
+        with contextlib.suppress(Unreachable):
+            client.info()
+            return
+        time.sleep(0.1)
+
+
+def _sweep(labels: dict[str, str]) -> None:
+    """Destroys this node's VMs with those labels, whatever has become of their actors."""
+    with contextlib.suppress(Unreachable), Client() as client:
+        for vm in client.vms(labels):
+            with contextlib.suppress(NotFound):
+                vm.destroy()
+
+
 class _Keeper:
     """An actor: some environments on its node's daemon."""
 
@@ -114,6 +137,8 @@ class _Keeper:
         self._threads = ThreadPoolExecutor(count)
         threading.Thread(target=self._renew, daemon=True).start()
         try:
+            _await_daemon(self._client)
+            _sweep({GROUP: create["labels"][GROUP]})  # what an earlier actor of the group has left
             options: CreateOptions = {
                 **create,
                 "snapshot": cargo.unload(self._client),
@@ -137,11 +162,6 @@ class _Keeper:
                 return _Raised(error)
 
         return list(self._threads.map(attempt, self._environments, arguments))
-
-    def empty(self) -> None:
-        for vm in self._vms:
-            with contextlib.suppress(ClocheError):
-                vm.destroy()
 
 
 def _is_loss(outcome: object) -> bool:
@@ -191,6 +211,7 @@ class Pool(Generic[E]):
         self._cargo, self._memory_mib = _Cargo(str(exported.digest), chunks), exported.memory_mib
         self._wrap, self._create, self._patience_s = wrap, create or {}, placement_timeout_s
         self.size = size
+        self._id = uuid.uuid4().hex
         self._groups = [
             _Group(range(first, min(first + group_size, size)))
             for first in range(0, size, group_size)
@@ -209,7 +230,7 @@ class Pool(Generic[E]):
     def _place(self, group: _Group) -> tuple[Any, Any]:
         """Starts an actor. Returns its answers to where it is and to being filled."""
         if group.keeper:  # an earlier build was given up
-            self._dismiss([group])
+            ray.kill(group.keeper)
         count = len(group.members)
         elsewhere = {"ray.io/node-id": f"!in({','.join(group.shunned)})"} if group.shunned else {}
         actor: Any = ray.remote(_Keeper)
@@ -220,9 +241,9 @@ class Pool(Generic[E]):
             label_selector=elsewhere,
         ).remote()
         group.keeper, group.node = keeper, ""
-        return keeper.node.remote(), keeper.fill.remote(
-            self._cargo, count, self._create, self._wrap
-        )
+        labels = {POOL: self._id, GROUP: f"{self._id}-{group.members.start}"}
+        create = {**self._create, "labels": {**self._create.get("labels", {}), **labels}}
+        return keeper.node.remote(), keeper.fill.remote(self._cargo, count, create, self._wrap)
 
     def _await_node(self, group: _Group, answer: Any) -> None:
         try:
@@ -236,9 +257,7 @@ class Pool(Generic[E]):
             ) from None
 
     def _abandon(self, group: _Group) -> None:
-        """Its node may be alive, with only the daemon gone, and Ray would choose it again."""
         _log.warning("lost %d environments on the node %s", len(group.members), group.node)
-        group.shunned |= {group.node} - {""}
         ray.kill(group.keeper)
         group.keeper, group.ready = None, False
 
@@ -249,6 +268,8 @@ class Pool(Generic[E]):
         except RayActorError:
             return self._abandon(group)
         if _is_loss(outcome):
+            # Its node is alive and has no daemon, so Ray would choose it again.
+            group.shunned.add(group.node)
             return self._abandon(group)
         if outcome:
             raise outcome.error
@@ -302,25 +323,33 @@ class Pool(Generic[E]):
                     self._abandon(group)
                     lost.append(group)
                 results[group.members.start : group.members.stop] = outcomes
-            self._build()
+            try:
+                self._build()
+            except TimeoutError:
+                break  # the results are worth having, and the next call tries again
             groups = lost
         for result in results:
             if isinstance(result, _Raised):
                 raise result.error
         return results
 
-    def _dismiss(self, groups: list[_Group]) -> None:
-        emptying = [group.keeper.empty.remote() for group in groups if group.keeper and group.node]
-        if emptying:
-            ray.wait(emptying, num_returns=len(emptying), timeout=self._patience_s)
-        for group in groups:
-            if group.keeper:
-                ray.kill(group.keeper)
-
     def close(self) -> None:
         """Destroys the VMs. Nodes keep the snapshot, for the next pool."""
         groups, self._groups = self._groups, []
-        self._dismiss(groups)
+        for group in groups:
+            if group.keeper:
+                ray.kill(group.keeper)
+        task: Any = ray.remote(_sweep)
+        sweeps = [
+            task.options(
+                num_cpus=0,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
+            ).remote({POOL: self._id})
+            for node in ray.nodes()  # type: ignore[no-untyped-call]
+            if groups and node["Alive"] and VMS in node["Resources"]
+        ]
+        if sweeps:
+            ray.wait(sweeps, num_returns=len(sweeps), timeout=SWEEP_S)
 
     def __enter__(self) -> Self:
         return self
