@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "api/daemon/fleet.h"
 #include "api/daemon/status.h"
 #include "api/daemon/watcher.h"
 #include "base/io.h"
@@ -158,7 +159,10 @@ static void send_events(struct span *input)
 /* Whatever the events are, the VM has ended once their socket has. */
 static void watch_events(struct hypervisor *hypervisor)
 {
+    static struct store store = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    static struct fleet fleet = {&store};
     struct vm vm = {.references = 1,
+                    .fleet = &fleet,
                     .vsock_listener = -1,
                     .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                     .hypervisor = hypervisor,

@@ -87,12 +87,14 @@ def test_an_agent_that_lies_gets_its_call_a_502_and_nothing_more(bystander, liar
 def test_an_agent_that_stalls_holds_up_neither_the_daemon_nor_its_own_end(bystander, liar):
     daemon = bystander.daemon
     with watched(bystander, **liar) as vm:
+        before = daemon.status("Threads")
         calls = [vm.send("POST", "/exec", {"argv": ["stall"]}) for _ in range(40)]
         wait_for(lambda: daemon.status("Threads") > 40, "the calls to arrive")
         assert restored_mark(daemon, mark(bystander, 7).snapshot()["id"]) == 7
         for call in calls[1:]:
             call.close()
-        settles_at(lambda: daemon.status("Threads") < 10, True)
+        # One for the call that is left, and one that may be working for the snapshot.
+        settles_at(lambda: daemon.status("Threads") <= before + 2, True)
         assert vm.pause()["state"] == "paused"
         vm.resume()
     with contextlib.closing(calls[0]):
