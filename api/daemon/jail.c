@@ -6,6 +6,8 @@
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/pidfd.h>
 #include <sys/wait.h>
 
@@ -186,6 +188,20 @@ static const char *explain(const struct jail *jail, const siginfo_t *status)
 }
 
 /* An adopted process is not a child: its end can be awaited, but another reaps it. */
+bool jail_is_exiting(const struct jail *jail)
+{
+    enum {
+        TASK_IS_EXITING = 0x4 /* PF_EXITING, in the ninth field: see proc(5) */
+    };
+    char path[32], text[256] = "";
+    unsigned flags = 0;
+    snprintf(path, sizeof path, "/proc/%d/stat", jail->pid);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const char *rest = fd >= 0 && read(fd, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
+    return rest && sscanf(rest, ") %*c %*d %*d %*d %*d %*d %u", &flags) == 1 &&
+           flags & TASK_IS_EXITING;
+}
+
 const char *jail_kill(struct jail *jail)
 {
     HOLD(&jail->lock);

@@ -55,6 +55,9 @@ struct jail_limits {
 /* Sets those that its cgroup can hold. */
 MUST_CHECK struct error *jail_limit(const struct jail *jail, const struct jail_limits *limits);
 
+/* True from the start of its exit. Its sockets close only later, once KVM has been torn down. */
+bool jail_is_exiting(const struct jail *jail);
+
 /* Kills the process and waits for its end. Says what ended it if that was something else, or "". */
 const char *jail_kill(struct jail *jail);
 

@@ -111,9 +111,10 @@ static struct spare *take(struct spares *spares, struct machine_size size)
 }
 
 /* A spare has nothing to say, so an event is its end. */
-static bool is_alive(const struct hypervisor *hypervisor)
+static bool is_alive(struct hypervisor *hypervisor)
 {
-    return poll(&(struct pollfd){hypervisor_event_fd(hypervisor), POLLIN}, 1, 0) == 0;
+    return poll(&(struct pollfd){hypervisor_event_fd(hypervisor), POLLIN}, 1, 0) == 0 &&
+           !jail_is_exiting(hypervisor_jail(hypervisor));
 }
 
 struct error *spares_take(struct spares *spares, struct machine_size size,
