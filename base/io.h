@@ -19,3 +19,5 @@ MUST_CHECK struct error *file_reopen_read_only(int fd, int *read_only);
 MUST_CHECK struct error *random_bytes(void *data, size_t size);
 
 uint64_t monotonic_us(void);
+
+uint64_t host_memory_bytes(void);

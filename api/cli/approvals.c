@@ -1,11 +1,6 @@
 #include "api/cli/table.h"
 #include "api/cli/verbs.h"
 
-static const struct flag quiet_flags[] = {
-    {"quiet", 'q', FLAG_SWITCH, NULL, "print only ids"},
-    {0},
-};
-
 static const struct column columns[] = {
     {"ID", "id"},
     {"VM", "vm_name|vm"},
@@ -30,7 +25,7 @@ static const struct verb verb_list = {
     .alias = "list",
     .summary = "List the calls that wait",
     .examples = "cloche approvals",
-    .flags = {quiet_flags, json_flags, client_flags},
+    .flags = {only_ids_flags, json_flags, client_flags},
     .run = list,
 };
 

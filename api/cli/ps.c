@@ -7,6 +7,11 @@ const struct flag list_flags[] = {
     {0},
 };
 
+const struct flag only_ids_flags[] = {
+    {"quiet", 'q', FLAG_SWITCH, NULL, "print only ids"},
+    {0},
+};
+
 static const struct flag ps_flags[] = {
     {"all", 'a', FLAG_SWITCH, NULL, "as without it: stopped VMs are always listed"},
     {0},

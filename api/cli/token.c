@@ -57,11 +57,6 @@ static const struct verb verb_make = {
     .run = create,
 };
 
-static const struct flag quiet_flags[] = {
-    {"quiet", 'q', FLAG_SWITCH, NULL, "print only ids"},
-    {0},
-};
-
 static const struct column columns[] = {
     {"ID", "id"},
     {"NAME", "name"},
@@ -89,7 +84,7 @@ static const struct verb verb_list = {
     .alias = "list",
     .summary = "List tokens and their usage",
     .examples = "cloche token ls",
-    .flags = {quiet_flags, json_flags, client_flags},
+    .flags = {only_ids_flags, json_flags, client_flags},
     .run = list,
 };
 

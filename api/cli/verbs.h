@@ -23,7 +23,7 @@ MUST_CHECK struct error *create_request(const struct invocation *invocation, jso
 extern const struct flag rule_flags[];
 MUST_CHECK struct error *rules_from_flags(const struct invocation *invocation, json_t *request);
 
-/* --label as a filter, and --quiet. */
-extern const struct flag list_flags[];
+/* --label as a filter, and --quiet; and that alone, for what has no labels. */
+extern const struct flag list_flags[], only_ids_flags[];
 
 int cli_doctor(int argc, char **argv);

@@ -7,6 +7,7 @@
 #include "api/daemon/bounds.h"
 #include "api/daemon/status.h"
 #include "api/daemon/upload.h"
+#include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -27,8 +28,7 @@ static _Atomic uint64_t all_held_bytes;
 
 uint64_t request_held_limit(void)
 {
-    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    return MIN(MAX(memory / 16, LIMIT_HELD_BYTES_LEAST), LIMIT_HELD_BYTES_MOST);
+    return MIN(MAX(host_memory_bytes() / 16, LIMIT_HELD_BYTES_LEAST), LIMIT_HELD_BYTES_MOST);
 }
 
 static uint64_t beyond_allowance(uint64_t bytes)

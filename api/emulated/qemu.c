@@ -13,6 +13,7 @@
 
 #include "api/emulated/plan.h"
 #include "api/emulated/program.h"
+#include "base/io.h"
 
 #define DEFAULT_MEMORY_MIB 8192
 #define DEFAULT_MAX_CPUS 4
@@ -129,7 +130,7 @@ static struct error *add_size(struct command_line *line)
         TRY(read_setting("CLOCHE_EMULATED_CPUS", 1, 64, &cpus));
     }
 
-    uint64_t machine_mib = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / MIB;
+    uint64_t machine_mib = host_memory_bytes() / MIB;
     unsigned memory_mib = MIN(DEFAULT_MEMORY_MIB, machine_mib * 3 / 4);
     TRY(read_setting("CLOCHE_EMULATED_MEMORY_MIB", 512, 512 * 1024, &memory_mib));
 

@@ -160,12 +160,17 @@ static struct error *list(struct sandbox *sandbox, json_t *arguments, struct ans
     return NULL;
 }
 
+static void say_checkpoint(struct answer *answer, const char *deed, const char *name)
+{
+    say(answer, text_format("%s the checkpoint \"%s\".", deed, name));
+    answer->structure = json_pack("{s:s}", "name", name);
+}
+
 static struct error *checkpoint(struct sandbox *sandbox, json_t *arguments, struct answer *answer)
 {
     AUTO_FREE char *name = NULL;
     TRY(sandbox_checkpoint(sandbox, json_text_at(arguments, "name"), &name));
-    say(answer, text_format("Saved the checkpoint \"%s\".", name));
-    answer->structure = json_pack("{s:s}", "name", name);
+    say_checkpoint(answer, "Saved", name);
     return NULL;
 }
 
@@ -173,8 +178,7 @@ static struct error *go_back(struct sandbox *sandbox, json_t *arguments, struct 
 {
     AUTO_FREE char *name = NULL;
     TRY(sandbox_rewind(sandbox, json_text_at(arguments, "name"), &name));
-    say(answer, text_format("Rewound to the checkpoint \"%s\".", name));
-    answer->structure = json_pack("{s:s}", "name", name);
+    say_checkpoint(answer, "Rewound to", name);
     return NULL;
 }
 

@@ -5,6 +5,7 @@
 #include "api/daemon/routes/endpoints.h"
 #include "api/daemon/rules/rules.h"
 #include "api/daemon/server.h"
+#include "base/io.h"
 #include "base/text.h"
 #include "gateway/protocol/allowlist.h"
 #include "gateway/protocol/control.h"
@@ -88,9 +89,8 @@ static json_t *describe_spares(struct fleet *fleet)
 
 static json_t *describe_host(void)
 {
-    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     return json_pack("{s:i, s:I}", "processors", get_nprocs(), "memory_mib",
-                     (json_int_t)(memory / MIB));
+                     (json_int_t)(host_memory_bytes() / MIB));
 }
 
 static struct error *show_info(struct request *request)
