@@ -19,13 +19,17 @@ add_project_arguments(
   language: 'c')
 add_project_link_arguments('-Wl,--gc-sections,-z,relro,-z,now', language: 'c')
 
+compiler = meson.get_compiler('c')
+
+# Signed return addresses, on arm64 processors that have them.
+add_project_arguments(compiler.get_supported_arguments('-mbranch-protection=standard'), language: 'c')
+
 # The sanitizers' run-time libraries cannot be linked statically.
 sanitized = get_option('b_sanitize') != 'none'
 add_project_arguments(sanitized ? '-fno-sanitize-recover=all' : '-D_FORTIFY_SOURCE=2', language: 'c')
 static_link_args = sanitized ? [] : ['-static-pie']
 
 # Packed relocations are a twentieth of the size. A C library that names them can also apply them.
-compiler = meson.get_compiler('c')
 if not sanitized and compiler.has_header_symbol('elf.h', 'DT_RELR')
   static_link_args += compiler.get_supported_link_arguments('-Wl,-z,pack-relative-relocs')
 endif

@@ -5,7 +5,7 @@
 
 #define ASSET_HYPERVISOR "vmm/cloche-vm"
 #define ASSET_GATEWAY "gateway/cloche-gateway"
-#define ASSET_KERNEL "share/vmlinux"
+#define ASSET_KERNEL "share/kernel"
 #define ASSET_INITRAMFS "rootfs/initramfs.cpio"
 #define ASSET_IMAGES "share/images"
 

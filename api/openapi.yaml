@@ -1162,7 +1162,7 @@ components:
             ready: {type: integer, description: Processes that wait for a VM.}
             pending: {type: integer, description: "Those yet to be made, and rehearsals."}
         version: {type: string}
-        arch: {type: string, examples: [x86_64]}
+        arch: {type: string, examples: [x86_64, aarch64]}
         accelerator: {type: string, enum: [kvm, emulated]}
         cpu: {type: string, description: The model that guests see.}
         limits:
@@ -1289,7 +1289,7 @@ components:
         boot_timeout_ms: {type: integer, minimum: 1, maximum: 3600000, default: 60000}
         network: {$ref: "#/components/schemas/Network"}
         vsock: {$ref: "#/components/schemas/Vsock"}
-        kernel: {$ref: "#/components/schemas/Path", description: An ELF vmlinux or a bzImage.}
+        kernel: {$ref: "#/components/schemas/Path", description: "An ELF vmlinux or a bzImage; on arm64 an Image, plain or in gzip."}
         initrd: {$ref: "#/components/schemas/Path", description: With the kernel's modules.}
         cmdline: {type: string, maxLength: 1408, description: Added to the kernel's command line.}
         drives:

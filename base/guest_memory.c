@@ -12,6 +12,9 @@
 /* Host and guest addresses agree modulo this, or KVM could never use a huge page. */
 #define HUGE_PAGE_BYTES (2 * MIB)
 
+/* With larger pages, a huge one is 32 or 512 MiB: too much to give a guest for one touch. */
+#define PAGE_BYTES_FOR_HUGE_PAGES (4 * KIB)
+
 struct guest_memory {
     struct guest_region regions[GUEST_REGIONS_MAX];
     size_t region_count;
@@ -41,7 +44,7 @@ static void advise_page_size(struct guest_memory *memory, uint64_t offset, uint6
 
 void guest_memory_use_huge_pages(struct guest_memory *memory, bool wanted)
 {
-    memory->huge_pages = wanted;
+    memory->huge_pages = wanted && memory->page_size == PAGE_BYTES_FOR_HUGE_PAGES;
     advise_page_size(memory, 0, memory->size);
 }
 

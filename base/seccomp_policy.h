@@ -45,7 +45,7 @@ struct seccomp_rule {
         index, SCMP_CMP_MASKED_EQ, bits, 0                                                         \
     }
 
-#define POLICY_TABLES_MAX 16
+#define POLICY_TABLES_MAX 20
 
 struct seccomp_policy {
     const char *name;

@@ -61,8 +61,10 @@ static struct error *add_register_pages(struct board *board)
     board->pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (board->pages == MAP_FAILED)
         return error_host(errno, "map the devices' registers");
+    if (!arch_layout.places_are_memory)
+        return NULL;
     struct kvm_userspace_memory_region slot = {
-        .slot = GUEST_REGIONS_MAX,
+        .slot = SLOT_OF_PLACES,
         .flags = KVM_MEM_READONLY,
         .guest_phys_addr = arch_layout.first_place_address,
         .memory_size = size,
@@ -284,9 +286,11 @@ struct error *board_set_rates(struct board *board, struct rate disk, struct rate
 
 struct error *board_new_generation(struct board *board)
 {
-    uint8_t id[GENERATION_ID_BYTES];
-    TRY(random_bytes(id, sizeof id));
-    TRY(guest_memory_write(board->memory, arch_layout.generation_id, id, sizeof id));
+    struct iovec id;
+    TRY(guest_memory_borrow(board->memory, arch_layout.generation_id, GENERATION_ID_BYTES, &id));
+    TRY(random_bytes(id.iov_base, id.iov_len));
+    guest_memory_mark(board->memory, id);
+    arch_sync_memory(id);
     eventfd_write(board->generation_interrupt_fd, 1);
     return NULL;
 }

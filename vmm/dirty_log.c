@@ -5,7 +5,7 @@
 #define WORD_BITS 64
 
 /* Bounds what the next snapshot may store needlessly. */
-#define HOT_PAGES_MAX 512
+#define HOT_BYTES_MAX (2 * MIB)
 
 /* A page that stays writable looks hot for ever, so now and then all have to prove it again. */
 #define EPISODES_BETWEEN_TRIALS 64
@@ -121,8 +121,8 @@ static size_t count_hot_pages(const struct dirty_log *log)
 struct error *dirty_log_collect_episode(struct dirty_log *log, struct bitmap *pages)
 {
     TRY(read_into(log, pages));
-    bool spare =
-        log->episodes++ % EPISODES_BETWEEN_TRIALS != 0 && count_hot_pages(log) <= HOT_PAGES_MAX;
+    bool spare = log->episodes++ % EPISODES_BETWEEN_TRIALS != 0 &&
+                 count_hot_pages(log) * guest_memory_page_size(log->memory) <= HOT_BYTES_MAX;
     for (size_t i = 0; i < log->word_count; i++) {
         uint64_t written = log->latest[i];
         if (spare)

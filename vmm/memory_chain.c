@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/io.h"
+#include "vmm/arch/arch.h"
 
 /*
  * A rewind copies over the pages that are there, which saves the guest its page faults. From this
@@ -180,6 +181,15 @@ static void mark_released_data(const struct memory_chain *chain, struct guest_me
     }
 }
 
+static struct error *overwrite_piece(const struct memory_chain *chain, struct guest_memory *memory,
+                                     const struct layer_piece *piece)
+{
+    struct iovec span = {guest_memory_base(memory) + piece->extent.start, piece->extent.length};
+    TRY(read_piece(chain, piece, span.iov_base));
+    arch_sync_memory(span);
+    return NULL;
+}
+
 static struct error *replace_stale(const struct memory_chain *chain, struct guest_memory *memory,
                                    size_t *remappings)
 {
@@ -190,8 +200,7 @@ static struct error *replace_stale(const struct memory_chain *chain, struct gues
             bool remap = piece.extent.length >= REMAP_BYTES_MIN &&
                          is_mappable(memory, &piece.extent) && *remappings < MEMORY_MAPPINGS_MAX;
             *remappings += remap;
-            TRY(remap ? map_piece(chain, memory, &piece)
-                      : read_piece(chain, &piece, guest_memory_base(memory) + start));
+            TRY(remap ? map_piece(chain, memory, &piece) : overwrite_piece(chain, memory, &piece));
         }
     }
     return NULL;

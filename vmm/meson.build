@@ -1,5 +1,23 @@
+# Needs no KVM, and is built on every architecture so that its tests and its fuzzer run there too.
+arm_boot_needs = [base, compiler.find_library('fdt', static: true), dependency('zlib', static: true)]
+arm_boot = declare_dependency(
+  dependencies: arm_boot_needs,
+  link_with: static_library('arm_boot',
+    'arch/aarch64/device_tree.c',
+    'arch/aarch64/image.c',
+    'arch/boot_files.c',
+    dependencies: arm_boot_needs))
+
+arch_needs = {'aarch64': [arm_boot], 'x86_64': []}
 arch_sources = {
+  'aarch64': files(
+    'arch/aarch64/arch.c',
+    'arch/aarch64/caches.c',
+    'arch/aarch64/cpu_state.c',
+    'arch/aarch64/gic.c',
+  ),
   'x86_64': files(
+    'arch/boot_files.c',
     'arch/x86_64/acpi.c',
     'arch/x86_64/aml.c',
     'arch/x86_64/arch.c',
@@ -18,7 +36,7 @@ vmm_filters = custom_target('vmm_filters',
     'policies.c', 'arch' / host_machine.cpu_family() / 'policies.c',
     dependencies: seccomp_compiler))
 
-vmm_needs = [base]
+vmm_needs = [base] + arch_needs[host_machine.cpu_family()]
 foreach name, device : devices
   vmm_needs += device
 endforeach

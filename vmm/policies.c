@@ -45,7 +45,7 @@ static const struct seccomp_rule control[] = {
     ALLOW(sysinfo, "qsort sizes its buffer by it; whether the host has swap"),
     ALLOW_IF(tgkill, "making a vCPU leave the guest", ARGUMENT_IS(2, VCPU_KICK_SIGNAL)),
     ALLOW(getpid, "pthread_kill, for that"),
-    ALLOW_IOCTL(KVM_SET_USER_MEMORY_REGION, "the first save after a boot turns on the dirty log"),
+    ALLOW_IOCTL(KVM_SET_USER_MEMORY_REGION, "the first save turns on the dirty log; arm64's TLB flush"),
     ALLOW(mincore, "and finds the pages that were touched until then"),
     ALLOW_IOCTL(KVM_GET_DIRTY_LOG, "the pages that the guest wrote"),
     ALLOW_IOCTL(KVM_CLEAR_DIRTY_LOG, "watching them again"),
@@ -95,7 +95,7 @@ static const struct seccomp_rule setup[] = {
 
 /* A filter comes on top of those before, which therefore have to allow the same. */
 const struct seccomp_policy seccomp_policies[] = {
-    {"setup", {BUILD, setup, rules_to_start_threads, rules_to_make_a_loop,
+    {"setup", {BUILD, setup, arch_setup_rules, rules_to_start_threads, rules_to_make_a_loop,
                io, rules_to_turn_a_loop, vcpu, arch_vcpu_rules}},
     {"build", {BUILD}},
     {"control", {CONTROL}},

@@ -54,7 +54,7 @@ static enum machine_stop run_guest(struct vcpu *vcpu, struct error **error)
         uint32_t reason = vcpu->run->exit_reason;
         if (reason == KVM_EXIT_SHUTDOWN)
             return MACHINE_TRIPLE_FAULT;
-        if (reason != KVM_EXIT_IO && reason != KVM_EXIT_MMIO) {
+        if (reason != KVM_EXIT_IO && reason != KVM_EXIT_MMIO && reason != KVM_EXIT_SYSTEM_EVENT) {
             *error = describe_failure(vcpu);
             return MACHINE_HYPERVISOR_ERROR;
         }

@@ -95,8 +95,7 @@ struct error *vm_new(const struct vm_config *config, struct vm **vm)
         .stop_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     struct arch_parts *parts = &new->parts;
-    parts->vm_fd =
-        parts->kvm_fd < 0 ? -1 : (int)TEMP_FAILURE_RETRY(ioctl(parts->kvm_fd, KVM_CREATE_VM, 0));
+    parts->vm_fd = parts->kvm_fd < 0 ? -1 : kvm_create_vm(parts->kvm_fd);
     if (parts->vm_fd < 0)
         return error_host(errno, "KVM_CREATE_VM");
 
@@ -109,6 +108,7 @@ struct error *vm_new(const struct vm_config *config, struct vm **vm)
         TRY(vcpu_new(parts->kvm_fd, parts->vm_fd, i, &new->handlers, &new->vcpus[i]));
         parts->vcpu_fds[i] = vcpu_fd(new->vcpus[i]);
     }
+    TRY(arch_adopt_vcpus(new->arch));
     return board_wire(new->board, parts->memory);
 }
 
@@ -146,7 +146,7 @@ void vm_resume(struct vm *vm)
     if (!vm->paused || vm_stop_reason(vm, &detail))
         return;
     vm->paused = false;
-    arch_announce_pause(vm->arch);
+    arch_announce_resume(vm->arch);
     board_resume(vm->board);
     for (size_t i = 0; i < vm->parts.vcpu_count; i++)
         vcpu_resume(vm->vcpus[i]);

@@ -15,7 +15,7 @@ const struct flag create_flags[] = {
     {"ttl", 0, FLAG_NUMBER, "SECONDS", "destroy the VM after this long", "ttl_s"},
     {"limit", 0, FLAG_NUMBERS, "KEY=N", "such as cpu_percent=50; see `cloche update`", "limits"},
     {"cold", 0, FLAG_SWITCH, NULL, "boot, and neither use nor leave a boot snapshot", "cold"},
-    {"kernel", 0, FLAG_PATH, "FILE", "boot this vmlinux or bzImage", "kernel"},
+    {"kernel", 0, FLAG_PATH, "FILE", "boot this vmlinux or bzImage (arm64: Image)", "kernel"},
     {"initrd", 0, FLAG_PATH, "FILE", "with the kernel's modules", "initrd"},
     {"cmdline", 0, FLAG_TEXT, "TEXT", "more for the kernel's command line", "cmdline"},
     {0},

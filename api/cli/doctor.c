@@ -87,8 +87,8 @@ static void check_accelerator(struct checkup *checkup)
     report(checkup, emulation_problem ? VERDICT_FAILURE : VERDICT_WARNING, "KVM",
            kvm_cure(kvm_problem), "%s", kvm_problem->message);
     report(checkup, emulation_problem ? VERDICT_FAILURE : VERDICT_OK, "emulated host",
-           "Install QEMU (qemu-system-x86) and e2fsprogs. The host's kernel comes with Cloche; in "
-           "a checkout, scripts/build fetches all three.",
+           "Install QEMU (qemu-system-x86 or qemu-system-arm) and e2fsprogs. The host's kernel "
+           "comes with Cloche; in a checkout, scripts/build fetches all three.",
            "%s",
            emulation_problem ? emulation_problem->message
                              : "takes KVM's place; it is slow, and no boundary for hostile code");

@@ -24,7 +24,7 @@ static const struct flag serve_flags[] = {
     {"tls-key", 0, FLAG_PATH, "FILE", "and its private key"},
     {"state-dir", 0, FLAG_TEXT, "DIR", "for images and snapshots (default: ~/.local/state/cloche)"},
     {"accel", 0, FLAG_TEXT, "MODE", "auto (default), kvm or emulated"},
-    {"cpu", 0, FLAG_TEXT, "MODEL", "what guests see: host (default), or a baseline like x86-64-v3"},
+    {"cpu", 0, FLAG_TEXT, "MODEL", "what guests see: host (default), or x86-64-v2, -v3 or -v4"},
     {"max-vms", 0, FLAG_NUMBER, "N", "refuse VMs beyond this many (default: 2048)"},
     {"max-memory-mib", 0, FLAG_MIB, "SIZE", "refuse VMs beyond this much guest memory in all"},
     {"spares", 0, FLAG_NUMBER, "N", "keep up to this many VM processes ready (default: 32)"},

@@ -140,6 +140,7 @@ static struct error *boot(struct host *host)
             return error_host(errno, "prepare the listening socket");
 
     struct qemu_options qemu_options = {
+        .architecture = options->architecture,
         .assets = options->assets,
         .initramfs = initramfs,
         .disk = options->disk,

@@ -7,6 +7,7 @@
 #define HOST_LISTENERS_MAX 3
 
 struct host_options {
+    const char *architecture; /* of the assets, or NULL for this machine's */
     const char *assets;
     struct buffer *plan; /* mounts and arguments; host_run adds what the command inherits */
     int disk;

@@ -16,10 +16,12 @@
 
 static const char usage[] =
     "usage: cloche-emulate --probe\n"
-    "       cloche-emulate --assets DIR [--live DIR | --cached DIR | --tmpfs DIR | --disk DIR]...\n"
-    "                      -- COMMAND...\n"
+    "       cloche-emulate --assets DIR [--arch NAME --root DIR]\n"
+    "                      [--live DIR | --cached DIR | --tmpfs DIR | --disk DIR]... -- "
+    "COMMAND...\n"
     "The first form tells whether this machine's KVM can boot Linux. The second runs COMMAND in\n"
-    "the emulated host, with these mounts in this order, starting with /.\n";
+    "the emulated host, with these mounts in this order, starting with /. A host of another\n"
+    "architecture takes --root in its place.\n";
 
 static int probe(void)
 {
@@ -29,10 +31,12 @@ static int probe(void)
     return problem ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static struct error *parse(int argc, char **argv, const char **assets, struct buffer *plan)
+static struct error *parse(int argc, char **argv, struct host_options *host)
 {
     static const struct option options[] = {
         {"assets", required_argument, NULL, 'A'},
+        {"arch", required_argument, NULL, 'M'},
+        {"root", required_argument, NULL, PLAN_FOREIGN_ROOT},
         {"live", required_argument, NULL, PLAN_SHARE_LIVE},
         {"cached", required_argument, NULL, PLAN_SHARE_CACHED},
         {"tmpfs", required_argument, NULL, PLAN_TMPFS},
@@ -42,14 +46,16 @@ static struct error *parse(int argc, char **argv, const char **assets, struct bu
     int option;
     while ((option = getopt_long(argc, argv, "+", options, NULL)) != -1 && option != '?') {
         if (option == 'A')
-            *assets = optarg;
+            host->assets = optarg;
+        else if (option == 'M')
+            host->architecture = optarg;
         else
-            TRY(plan_add(plan, option, optarg));
+            TRY(plan_add(host->plan, option, optarg));
     }
-    if (option == '?' || !*assets || optind == argc)
+    if (option == '?' || !host->assets || optind == argc)
         return error_input("usage", "%s", usage);
     for (int i = optind; i < argc; i++)
-        TRY(plan_add(plan, PLAN_ARGUMENT, argv[i]));
+        TRY(plan_add(host->plan, PLAN_ARGUMENT, argv[i]));
     return NULL;
 }
 
@@ -67,7 +73,7 @@ static struct error *run(int argc, char **argv, struct host_outcome *outcome)
     AUTO_BUFFER struct buffer plan = {0};
     struct host_options options = {.plan = &plan, .grace_s = GRACE_S};
     TRY(fill_standard_streams());
-    TRY(parse(argc, argv, &options.assets, &plan));
+    TRY(parse(argc, argv, &options));
 
     /* The machine's TMPDIR holds the disk, and means nothing inside. */
     const char *scratch = getenv("TMPDIR");

@@ -18,6 +18,7 @@ enum plan_item {
      */
     PLAN_SHARE_LIVE = 'l',
     PLAN_SHARE_CACHED = 'c',
+    PLAN_FOREIGN_ROOT = 'r', /* first, instead of "/": the directory that appears there, cached */
     /* Where to mount these, in their turn among the shares. Only a state disk is written out. */
     PLAN_SCRATCH_DISK = 'd',
     PLAN_STATE_DISK = 'p',

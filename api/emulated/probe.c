@@ -2,12 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/kvm.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
 
 #include "api/emulated/emulated.h"
+#include "vmm/kvm.h"
 
 /*
  * Only x86 has a "flags" line, and only there does a KVM exist that works without the hardware:
@@ -50,10 +49,7 @@ struct error *kvm_probe_at(const char *device, const char *cpuinfo)
         return error_new(ERROR_HOST, errno,
                          errno == EACCES || errno == EPERM ? "kvm_permission" : "kvm_unusable",
                          "open %s", device);
-    AUTO_CLOSE int vm = -1;
-    do
-        vm = ioctl(kvm, KVM_CREATE_VM, 0);
-    while (vm < 0 && errno == EINTR);
+    AUTO_CLOSE int vm = kvm_create_vm(kvm);
     if (vm < 0)
         return error_new(ERROR_HOST, errno, "kvm_unusable", "create a VM with %s", device);
     return NULL;

@@ -40,6 +40,13 @@ static const struct board {
         /* The timer check and the TSC's watchdog take a busy machine for broken hardware. */
         .kernel_arguments = "console=ttyS0 no_timer_check tsc=reliable",
     },
+    {
+        .architecture = "aarch64",
+        .program = "qemu-system-aarch64",
+        .machine = "virt,virtualization=on,gic-version=3",
+        .cpu = "neoverse-n1",
+        .kernel_arguments = "console=ttyAMA0",
+    },
 };
 
 struct command_line {
@@ -75,14 +82,16 @@ static void add_option(struct command_line *line, const char *option, const char
     add_word(line, value);
 }
 
-static struct error *find_board(const struct board **board)
+/* Without an architecture, this machine's. */
+static struct error *find_board(const char *architecture, const struct board **board)
 {
     struct utsname system;
     uname(&system);
+    architecture = architecture ?: system.machine;
     for (*board = boards; *board < boards + ARRAY_SIZE(boards); (*board)++)
-        if (strcmp((*board)->architecture, system.machine) == 0)
+        if (strcmp((*board)->architecture, architecture) == 0)
             return NULL;
-    return error_host(0, "there is no emulated host for %s", system.machine);
+    return error_host(0, "there is no emulated host for %s", architecture);
 }
 
 static const char *program(const struct board *board)
@@ -91,16 +100,21 @@ static const char *program(const struct board *board)
     return chosen && *chosen ? chosen : board->program;
 }
 
-struct error *qemu_major_version(unsigned *major)
+static struct error *ask_version(const struct board *board, unsigned *major)
 {
-    const struct board *board = NULL;
-    TRY(find_board(&board));
     char text[256];
     TRY(program_run((const char *[]){program(board), "--version", NULL}, NULL, 0, text,
                     sizeof(text)));
     const char *version = strstr(text, "version ");
     *major = version ? strtoul(version + strlen("version "), NULL, 10) : 0;
     return *major ? NULL : error_host(0, "%s does not tell its version", program(board));
+}
+
+struct error *qemu_major_version(unsigned *major)
+{
+    const struct board *board = NULL;
+    TRY(find_board(NULL, &board));
+    return ask_version(board, major);
 }
 
 /* Replaces `*value` if the environment has the variable. */
@@ -118,10 +132,10 @@ static struct error *read_setting(const char *name, unsigned min, unsigned max, 
     return NULL;
 }
 
-static struct error *add_size(struct command_line *line)
+static struct error *add_size(struct command_line *line, const struct board *board)
 {
     unsigned version = 0;
-    TRY(qemu_major_version(&version));
+    TRY(ask_version(board, &version));
     unsigned cpus = 1;
     cpu_set_t allowed;
     if (version >= FIRST_VERSION_FOR_SEVERAL_CPUS) {
@@ -177,7 +191,7 @@ static void add_devices(struct command_line *line, const struct qemu_options *op
 struct error *qemu_start(const struct qemu_options *options, struct qemu *qemu)
 {
     const struct board *board = NULL;
-    TRY(find_board(&board));
+    TRY(find_board(options->architecture, &board));
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_host(errno, "create a socket pair");
@@ -192,7 +206,7 @@ struct error *qemu_start(const struct qemu_options *options, struct qemu *qemu)
     add_option(&line, "-display", "none");
     add_option(&line, "-machine", "%s", board->machine);
     add_option(&line, "-cpu", "%s", board->cpu);
-    TRY(add_size(&line));
+    TRY(add_size(&line, board));
     add_option(&line, "-kernel", "%s/" HOST_ASSET_KERNEL, options->assets);
     add_option(&line, "-initrd", INHERITED_PATH, options->initramfs);
     add_option(&line, "-append", "%s loglevel=%d panic=-1 " SPEED_ARGUMENTS,

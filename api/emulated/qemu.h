@@ -9,6 +9,7 @@
 #define HOST_ASSET_INIT "api/emulated/cloche-host-init"
 
 struct qemu_options {
+    const char *architecture; /* of the assets, or NULL for this machine's */
     const char *assets;
     int initramfs;
     int disk;

@@ -1,9 +1,15 @@
 # The default image: BusyBox, and the files that programs expect around them.
 # shellcheck shell=bash
 
-inputs() {
-    local busybox
+# shellcheck disable=SC2154  # common.sh sets $cross and $build
+if $cross; then
+    busybox=$build/sysroot/usr/bin/busybox emulator=(qemu-"$arch")
+else
     busybox=$(command -v busybox) || die "the default image needs a static busybox"
+    emulator=()
+fi
+
+inputs() {
     ! ldd "$busybox" &>/dev/null || die "$busybox is not static; install busybox-static"
     cat "$busybox"
 }
@@ -18,8 +24,8 @@ pack() {
     ln -s ../run "$root/var/run"
     ln -s ../proc/self/mounts "$root/etc/mtab"
 
-    install "$(command -v busybox)" "$root/usr/bin/busybox"
-    for applet in $(busybox --list); do
+    install "$busybox" "$root/usr/bin/busybox"
+    for applet in $("${emulator[@]}" "$busybox" --list); do
         [[ $applet == busybox ]] || ln -s busybox "$root/usr/bin/$applet"
     done
 

@@ -1,10 +1,9 @@
-/* cloche-import FILE: imports standard input as FILE and prints its digest. For the build. */
+/* For the build: imports standard input as FILE, for hosts of ARCH, and prints its digest. */
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/utsname.h>
 
 #include "base/log.h"
 #include "rootfs/import/import.h"
@@ -19,14 +18,13 @@ static struct error *read_input(void *context, struct span *piece)
     return NULL;
 }
 
-static struct error *import_as(const char *path)
+static struct error *import_as(const char *machine, const char *path)
 {
-    struct utsname host;
     AUTO_CLOSE int directory_fd = open(dirname(strdupa(path)), O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (directory_fd < 0 || uname(&host) < 0)
+    if (directory_fd < 0)
         return error_host(errno, "open the directory of \"%s\"", path);
     struct import import = {.read = read_input,
-                            .architecture = import_architecture(host.machine),
+                            .architecture = import_architecture(machine),
                             .directory_fd = directory_fd,
                             .limits = IMPORT_DEFAULT_LIMITS};
     AUTO_IMPORTED struct imported imported = {.fd = -1};
@@ -43,8 +41,8 @@ static struct error *import_as(const char *path)
 int main(int argc, char **argv)
 {
     log_set_name("cloche-import");
-    struct error *error =
-        argc == 2 ? import_as(argv[1]) : error_input(NULL, "usage: cloche-import FILE <ARCHIVE");
+    struct error *error = argc == 3 ? import_as(argv[1], argv[2])
+                                    : error_input(NULL, "usage: cloche-import ARCH FILE <ARCHIVE");
     int status = error ? EXIT_FAILURE : EXIT_SUCCESS;
     log_error(error);
     return status;

@@ -9,6 +9,19 @@ cache=$(realpath -m "${CLOCHE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cloche}")
 # Debian keeps mke2fs and its kin off an ordinary user's PATH.
 PATH=$PATH:/usr/sbin:/sbin
 
+# The architecture to build for, as uname names it. Scripts pass it on in the environment.
+choose_arch() {
+    export CLOCHE_ARCH=$1
+    arch=$1 build=$top/build cross=false
+    case $arch in
+    x86_64) debian_arch=amd64 ;;
+    aarch64) debian_arch=arm64 ;;
+    *) die "Cloche runs on x86_64 and aarch64, not on $arch" ;;
+    esac
+    [[ $arch == "$(uname -m)" ]] || build=$top/build-$arch cross=true
+    ! $cross || [[ $arch == aarch64 ]] || die "only aarch64 can be built on another architecture"
+}
+
 say() {
     printf '%s\n' "$*" >&2
 }
@@ -114,10 +127,30 @@ download_package() {
     apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1"
 }
 
-# link_asset TARGET NAME: makes build/share/NAME a link to TARGET, with no moment in between.
+# In a cross build, gives the rest of this shell an apt for the other architecture. Its lists are
+# in the current directory, so the machine's own stay as they are.
+use_apt_of_arch() {
+    $cross || return 0
+    mkdir -p apt/lists/partial apt/cache
+    cat >apt/config <<END
+APT::Architecture "$debian_arch";
+APT::Architectures { "$debian_arch"; };
+APT::Sandbox::User "$(id -un)";
+Acquire::Languages "none";
+Dir::State::Lists "$PWD/apt/lists";
+Dir::State::status "/dev/null";
+Dir::Cache "$PWD/apt/cache";
+END
+    export APT_CONFIG=$PWD/apt/config
+    apt-get update -qq >&2
+}
+
+# link_asset TARGET NAME: makes $build/share/NAME a link to TARGET, with no moment in between.
 link_asset() {
-    local link=$top/build/share/$2
+    local link=$build/share/$2
     [[ $(readlink "$link") != "$1" ]] || return 0
     mkdir -p "${link%/*}"
     ln --symbolic --force --no-target-directory "$1" "$link"
 }
+
+choose_arch "${CLOCHE_ARCH:-$(uname -m)}"

@@ -1,11 +1,15 @@
 # Debian's own 6.12 kernels, unpacked into the cache and never installed. Source common.sh first.
-# shellcheck shell=bash disable=SC2154  # common.sh sets $cache and $out
+# shellcheck shell=bash disable=SC2154  # common.sh sets $arch, $cache and $out
 
 # What the emulated host loads, besides what these depend on. ext4 asks for its checksum by name.
-emulated_host_modules=(virtio_blk virtio_net 9pnet_virtio 9p crc32c_generic ext4 kvm-amd tun veth
-    loop vhost_vsock vhost_net)
+emulated_host_modules=(virtio_blk virtio_net 9pnet_virtio 9p crc32c_generic ext4 tun veth loop
+    vhost_vsock vhost_net)
+case $arch in
+x86_64) emulated_host_modules+=(kvm-amd) ;;
+aarch64) emulated_host_modules+=(virtio_pci virtio_console) ;; # and KVM is built in
+esac
 
-# The package that the flavour (amd64, cloud-amd64) stands for today, or nothing.
+# The package that the flavour (amd64, cloud-arm64) stands for today, or nothing.
 kernel_package() {
     LC_ALL=C apt-cache depends "linux-image-6.12-$1" "linux-image-$1" 2>/dev/null |
         awk '$1 == "Depends:" && $2 ~ /^linux-image-6\.12\./ && !found++ { print $2 }'
@@ -21,6 +25,7 @@ download_kernel() {
 unpack_kernel() {
     command -v apt-get >/dev/null || die "Debian's $1 kernel can only be fetched with apt"
     say "Fetching Debian's $1 kernel"
+    use_apt_of_arch
     # Stale lists name no package, or one that the mirror has dropped.
     download_kernel "$1" || { apt_update && download_kernel "$1"; } ||
         die "apt offers no Linux 6.12 for $1; Debian 12 has it in bookworm-security"
@@ -33,6 +38,7 @@ add_module() {
     [[ ! -e $name.seen ]] || return 0
     touch "$name.seen"
     packed=$(find package -name "${name//_/[-_]}.ko.xz")
+    [[ -n $packed ]] || ! grep -qE "/${name//_/[-_]}\.ko$" "$builtin" || return 0
     [[ -n $packed ]] || die "Debian's kernel has no module $name"
     xz --decompress --stdout "$packed" >"$name.ko"
     for dependency in $(sed -zn 's/^depends=//p' "$name.ko" | tr ',\0' '  '); do
@@ -42,8 +48,9 @@ add_module() {
 }
 
 build_emulated_host() {
-    local module
-    unpack_kernel "$(dpkg --print-architecture)"
+    local module builtin
+    unpack_kernel "$debian_arch"
+    builtin=$(find package -name modules.builtin)
     mkdir modules
     for module in "${emulated_host_modules[@]}"; do
         add_module "$module"
@@ -55,7 +62,7 @@ build_emulated_host() {
 }
 
 build_cloud_kernel() {
-    unpack_kernel "cloud-$(dpkg --print-architecture)"
+    unpack_kernel "cloud-$debian_arch"
     cp package/boot/vmlinuz-* "$out/vmlinuz"
     cp package/boot/config-* "$out/config"
     mv "$(dirname "$(find package -name modules.order)")" "$out/modules"
@@ -63,9 +70,9 @@ build_cloud_kernel() {
 
 # Each prints its directory in the cache. A newer package is fetched once that is deleted.
 emulated_host() {
-    cached "emulated-host-$(digest <"${BASH_SOURCE[0]}")" build_emulated_host
+    cached "emulated-host-$arch-$(digest <"${BASH_SOURCE[0]}")" build_emulated_host
 }
 
 cloud_kernel() {
-    cached "cloud-kernel-$(digest <"${BASH_SOURCE[0]}")" build_cloud_kernel
+    cached "cloud-kernel-$arch-$(digest <"${BASH_SOURCE[0]}")" build_cloud_kernel
 }

@@ -1,5 +1,5 @@
 # Debian 12 as a tar, from the mirrors that this machine's apt uses. Source it after common.sh.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154  # common.sh sets $cross and $debian_arch
 
 suite=bookworm
 
@@ -15,6 +15,8 @@ debian_mirrors() {
 debian_root() {
     local tar=$1 sources proxy
     shift
+    # Only a variant that runs the packages' scripts needs an emulator, and it will say so.
+    ! $cross || set -- --architectures "$debian_arch" --skip check/qemu "$@"
     mapfile -t sources < <(debian_mirrors)
     eval "$(apt-config shell proxy Acquire::http::Proxy)"
     say "Fetching its packages, once: a minute or two"

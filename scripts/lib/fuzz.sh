@@ -1,10 +1,11 @@
 # Building and running the targets of tests/fuzz. Source it after common.sh.
-# shellcheck shell=bash disable=SC2154  # common.sh sets $top
+# shellcheck shell=bash disable=SC2154  # common.sh sets $top and $arch
 
 # fuzz_targets [TARGET...]: prints those named, or all.
 fuzz_targets() {
     local target
-    (($#)) || basename --suffix _fuzz.c "$top"/tests/fuzz/*_fuzz.c
+    (($#)) || basename --suffix _fuzz.c "$top"/tests/fuzz/*_fuzz.c |
+        if [[ $arch == x86_64 ]]; then cat; else grep -vxE 'loader|platform'; fi
     for target; do
         [[ -f $top/tests/fuzz/${target}_fuzz.c ]] || die "there is no fuzz target \"$target\""
         echo "$target"

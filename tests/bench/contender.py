@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 BUILD = Path(os.environ.get("CLOCHE_BUILD", Path(__file__).resolve().parents[2] / "build"))
-KERNEL = BUILD / "share/vmlinux"
+KERNEL = BUILD / "share/kernel"
 INITRAMFS = BUILD / "rootfs/initramfs.cpio"
 PROBE = BUILD / "tests/vm/guest/probe"
 

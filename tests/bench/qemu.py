@@ -45,7 +45,7 @@ class Qemu(Peer):
         return vm
 
     def _boot(self, memory_mib, backend, network=None, address=None):
-        options = ["-kernel", KERNEL.with_name("bzImage"), "-initrd", INITRAMFS]
+        options = ["-kernel", KERNEL.with_name("kernel.packed"), "-initrd", INITRAMFS]
         options += ["-append", KERNEL_ARGUMENTS]
         if network:
             options += ["-netdev", f"{network},id=net", "-device", "virtio-net-device,netdev=net"]

@@ -23,14 +23,13 @@ fuzz_targets = {
   'dns': [dialler, offline_guest],
   'entry': gateway_protocol,
   'hypervisor': daemon,
+  'image': arm_boot,
   'import': [importer, api],
   'intercept': intercept,
   'journal': gateway_protocol,
   'layers': vmm,
-  'loader': vmm,
   'net': devices['net'],
   'parcel': daemon,
-  'platform': vmm,
   'queue': virtio,
   'request': daemon,
   'rules': daemon,
@@ -39,6 +38,10 @@ fuzz_targets = {
   'unpack': unpacker,
   'vsock': devices['vsock'],
 }
+
+if host_machine.cpu_family() == 'x86_64'
+  fuzz_targets += {'loader': vmm, 'platform': vmm}
+endif
 
 # Only the product's branches guide the search.
 unguided = get_option('fuzz') ? ['-fno-sanitize=fuzzer-no-link'] : []

@@ -48,7 +48,7 @@ def test_a_finished_build_can_run_vms():
 def test_missing_assets_are_named(workspace):
     result = run(CLOCHE, "doctor", CLOCHE_ASSETS=str(workspace))
     assert result.returncode == 1
-    assert f'"{workspace}/share/vmlinux"' in result.stdout
+    assert f'"{workspace}/share/kernel"' in result.stdout
     assert_cure(result.stdout, "assets", "scripts/build")
 
 

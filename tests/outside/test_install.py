@@ -15,7 +15,7 @@ import pytest
 from machine import CLOCHE, PATIENCE_S, TOP, wait_until
 
 NOBODY = 65534
-CACHE = (TOP / "build/share/vmlinux").resolve().parents[1]
+CACHE = (TOP / "build/share/kernel").resolve().parents[1]
 MIB = 1 << 20
 
 

@@ -128,7 +128,7 @@ def test_clients_use_the_private_unix_socket_alone_and_do_not_block_each_other(s
 def test_host_paths_are_seen_as_they_are_now(serve, workspace):
     daemon = serve()
     daemon.call("GET", "/info")
-    kernel = shutil.copy(TOP / "build/share/vmlinux", workspace / "kernel")
+    kernel = shutil.copy(TOP / "build/share/kernel", workspace / "kernel")
     drive = workspace / "state/drive"
     for name, sectors in (("small", 8), ("large", 64)):
         drive.write_bytes(name.encode().ljust(sectors * 512, b"\0"))

@@ -3,6 +3,11 @@ unit = declare_dependency(
   dependencies: [base, dependency('check')],
   sources: files('unit.c'))
 
+# For the suites that run again as if the host had arm64's larger pages.
+large_pages = declare_dependency(
+  sources: files('pages.c'),
+  link_args: '-Wl,--wrap=sysconf,--wrap=mmap64,--wrap=madvise,--wrap=mincore')
+
 tar_builder = files('tar_builder.c')
 
 subdir('base')

@@ -1,8 +1,8 @@
 /* All that depends on the architecture. The build picks one implementation. */
 #pragma once
 
-#include "base/guest_memory.h"
 #include "devices/serial/serial.h"
+#include "vmm/arch/boot_files.h"
 #include "vmm/kvm.h"
 #include "vmm/machine.h"
 
@@ -20,6 +20,10 @@ enum virtio_place {
 #define PLACE_BYTES 4096
 #define GENERATION_ID_BYTES 16
 
+/* KVM's memory slots. Those before these are RAM. */
+#define SLOT_OF_PLACES GUEST_REGIONS_MAX
+#define SLOT_OF_ARCH (SLOT_OF_PLACES + 1)
+
 /* Interrupts are the numbers that KVM_IRQFD takes. */
 struct arch_layout {
     const char *name;
@@ -28,6 +32,7 @@ struct arch_layout {
     uint32_t serial_interrupt;
     uint32_t generation_interrupt;
     struct guest_address generation_id;
+    bool places_are_memory; /* whether a guest can read their registers from pages of ours */
 };
 
 extern const struct arch_layout arch_layout;
@@ -49,24 +54,23 @@ struct arch;
 /* Sets up the interrupt controller: after the memory slots, before the vCPUs. */
 MUST_CHECK struct error *arch_new(const struct arch_parts *parts, struct arch **arch);
 
-struct boot_files {
-    int kernel;
-    const int *initrds;
-    size_t initrd_count;
-    const char *cmdline;
-};
+/* Once the parts have the vCPUs, and before any interrupt is wired. */
+MUST_CHECK struct error *arch_adopt_vcpus(struct arch *arch);
 
 /* Loads the kernel, describes the machine to it, and points the first vCPU at its entry. */
 MUST_CHECK struct error *arch_boot(struct arch *arch, const struct boot_files *files,
                                    const char *cpu_model, size_t place_count);
 
-/* On a vCPU's thread: port I/O, and MMIO outside the virtio places. */
+/* On a vCPU's thread: port I/O, MMIO outside the virtio places, and system events. */
 enum machine_stop arch_handle_io(struct arch *arch, struct kvm_run *run);
 
 /* The rest is for the control thread, while no vCPU runs. */
 
-/* Tells the guest that the time it has lost was not spent stuck. */
-void arch_announce_pause(struct arch *arch);
+/* Before the vCPUs run. Tells the guest, if it can, that the time it lost was not spent stuck. */
+void arch_announce_resume(struct arch *arch);
+
+/* Makes what we wrote into a guest that has run visible to it, as instructions and uncached too. */
+void arch_sync_memory(struct iovec span);
 
 MUST_CHECK struct error *arch_save(struct arch *arch, struct state_writer *writer);
 

@@ -92,10 +92,10 @@ static struct error *mount_kernel_file_systems(void)
     return NULL;
 }
 
-static struct error *mount_share(const char *tag, const char *path)
+static struct error *mount_share(const char *tag, const char *shared, const char *path)
 {
     char source[PATH_MAX];
-    snprintf(source, sizeof(source), "/%s%s", tag, path);
+    snprintf(source, sizeof(source), "/%s%s", tag, shared);
     TRY(mount_at(NEW_ROOT, path, source, NULL, MS_BIND, NULL));
     return strcmp(path, "/") == 0 ? mount_kernel_file_systems() : NULL;
 }
@@ -115,9 +115,11 @@ static struct error *mount_plan(const struct buffer *plan)
     TRY(mount_at("/", SHARE_TAG_CACHED, SHARE_TAG_CACHED, "9p", 0, SHARE_OPTIONS "loose"));
     for (const char *item = NULL; (item = plan_next(plan, item));) {
         if (item[0] == PLAN_SHARE_LIVE)
-            TRY(mount_share(SHARE_TAG_LIVE, item + 1));
+            TRY(mount_share(SHARE_TAG_LIVE, item + 1, item + 1));
         else if (item[0] == PLAN_SHARE_CACHED)
-            TRY(mount_share(SHARE_TAG_CACHED, item + 1));
+            TRY(mount_share(SHARE_TAG_CACHED, item + 1, item + 1));
+        else if (item[0] == PLAN_FOREIGN_ROOT)
+            TRY(mount_share(SHARE_TAG_CACHED, item + 1, "/"));
         else if (item[0] == PLAN_TMPFS)
             TRY(mount_at(NEW_ROOT, item + 1, "tmpfs", "tmpfs", 0, "mode=755"));
         else if (item[0] == PLAN_SCRATCH_DISK || item[0] == PLAN_STATE_DISK)

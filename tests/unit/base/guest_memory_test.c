@@ -28,6 +28,18 @@ TEST(a_write_marks_exactly_the_pages_that_it_touches)
     ck_assert_uint_eq(bitmap_find(dirty, false, end / 2, end), end / 2 + 2);
 }
 
+TEST(a_page_counts_as_touched_whichever_of_its_bytes_was)
+{
+    AUTO(guest_memory_free) struct guest_memory *memory = two_regions();
+    struct bitmap *touched = guest_memory_changes(memory)->written;
+    uint64_t page = guest_memory_page_size(memory), end = 8 * MIB / page;
+    ck_assert_uint_eq(page, sysconf(_SC_PAGESIZE));
+    guest_memory_base(memory)[4 * page - 1] = guest_memory_base(memory)[8 * MIB - page] = 1;
+    guest_memory_add_touched_pages(memory, touched);
+    ck_assert_uint_eq(bitmap_find(touched, true, 3, end), 3);
+    ck_assert_uint_eq(bitmap_find(touched, true, end - 1, end), end - 1);
+}
+
 TEST(ranges_outside_or_across_regions_are_the_guests_error)
 {
     AUTO(guest_memory_free) struct guest_memory *memory = two_regions();

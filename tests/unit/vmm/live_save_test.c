@@ -12,6 +12,10 @@
 
 const struct arch_layout arch_layout = {.name = "test"};
 
+void arch_sync_memory(struct iovec span)
+{
+}
+
 static struct guest_memory *memory;
 static struct loop *loop;
 static struct overlay *disk;
@@ -119,7 +123,7 @@ static void save_and_compare(void)
 TEST(a_page_that_is_released_and_reused_at_any_moment_of_a_live_snapshot_is_saved)
 {
     assert_ok(loop_new(&loop));
-    assert_ok(bitmap_new(SIZE / (size_t)getpagesize(), &kvm_log));
+    assert_ok(bitmap_new(SIZE / (size_t)sysconf(_SC_PAGESIZE), &kvm_log));
     for (has_acted = true; has_acted; chosen_moment++) {
         has_acted = false;
         moment = 0;

@@ -2,11 +2,27 @@
 #include <sys/stat.h>
 
 #include "base/layer_merge.h"
+#include "tests/unit/pages.h"
 #include "tests/unit/unit.h"
+#include "vmm/arch/arch.h"
 #include "vmm/memory_chain.h"
 #include "vmm/memory_writer.h"
 
 #define SIZE (32 * MIB)
+
+/* What a guest would execute: memory as it was when it was last synchronised. */
+static struct {
+    const struct guest_memory *memory;
+    uint8_t bytes[SIZE];
+} instructions;
+
+void arch_sync_memory(struct iovec span)
+{
+    if (instructions.memory)
+        memcpy(instructions.bytes +
+                   ((uint8_t *)span.iov_base - guest_memory_base(instructions.memory)),
+               span.iov_base, span.iov_len);
+}
 
 static struct guest_memory *new_memory(void)
 {
@@ -44,7 +60,8 @@ static void add_round(struct memory_writer *writer, struct guest_memory *memory)
 
 static int finish(struct memory_writer *writer, uint8_t number, uint8_t parent, uint64_t *stored)
 {
-    struct layer_info info = {LAYER_MEMORY, (uint32_t)getpagesize(), SIZE, {{number}}, {{parent}}};
+    struct layer_info info = {
+        LAYER_MEMORY, (uint32_t)sysconf(_SC_PAGESIZE), SIZE, {{number}}, {{parent}}};
     assert_ok(layer_finish(writer->fd, &info, writer->index.extents, writer->index.count, NULL, 0));
     memory_writer_trim(writer);
     assert_ok(layer_seal(writer->fd, &info, stored));
@@ -109,7 +126,7 @@ TEST(a_chain_restores_exactly_within_any_budget_of_mappings)
         fds[i] = save(source, i + 1, &stored);
     }
 
-    const size_t budgets[] = {0, 500, MEMORY_MAPPINGS_MAX};
+    const size_t budgets[] = {0, SIZE / guest_memory_page_size(source) / 16, MEMORY_MAPPINGS_MAX};
     for (size_t i = 0; i < ARRAY_SIZE(budgets); i++) {
         AUTO(guest_memory_free) struct guest_memory *copy = restore(fds, 4, budgets[i]);
         ck_assert_uint_le(count_layer_mappings(), budgets[i]);
@@ -154,7 +171,8 @@ TEST(pages_released_over_a_mapped_layer_read_and_are_saved_as_zeros)
     ck_assert(is_all_zeros(guest_memory_base(copy) + MIB, 8 * MIB));
     assert_ok(guest_memory_write(copy, GUEST_ADDRESS(2 * MIB), "again", 5));
     fds[1] = save(copy, 2, &stored);
-    ck_assert_uint_eq(stored, 120 + 3 * sizeof(struct layer_extent) + (size_t)getpagesize());
+    ck_assert_uint_eq(stored,
+                      120 + 3 * sizeof(struct layer_extent) + (size_t)sysconf(_SC_PAGESIZE));
     AUTO(guest_memory_free) struct guest_memory *second = restore(fds, 2, MEMORY_MAPPINGS_MAX);
     ck_assert(are_equal(second, copy));
 }
@@ -176,7 +194,7 @@ TEST(later_rounds_replace_earlier_copies_and_their_space_is_freed)
     struct stat status;
     ck_assert_int_eq(fstat(fd, &status), 0);
     ck_assert_uint_gt(writer.written_bytes, stored + MIB);
-    ck_assert_uint_le((uint64_t)status.st_blocks * 512, stored + 2 * (size_t)getpagesize());
+    ck_assert_uint_le((uint64_t)status.st_blocks * 512, stored + 2 * (size_t)sysconf(_SC_PAGESIZE));
 }
 
 TEST(a_rewind_reaches_every_snapshot_of_a_tree_from_every_other)
@@ -215,6 +233,58 @@ TEST(a_rewind_reaches_every_snapshot_of_a_tree_from_every_other)
     ck_assert_uint_lt(remappings, 100);
     for (size_t i = 0; i < 3; i++)
         memory_chain_clear(&chains[i]);
+}
+
+TEST(a_rewind_synchronises_each_page_that_it_writes_over_and_only_afterwards)
+{
+    uint64_t stored;
+    AUTO(guest_memory_free) struct guest_memory *memory = new_memory();
+    AUTO_MEMORY_CHAIN struct memory_chain chain = {0};
+    scribble(memory, 1);
+    open_chain(&chain, (int[]){save(memory, 1, &stored)}, 1, 1);
+    /* Too far apart to be mapped anew, which KVM would hear of. */
+    for (uint64_t offset = 100; offset < SIZE; offset += 300 * KIB)
+        assert_ok(guest_memory_write(memory, GUEST_ADDRESS(offset), "new code", 8));
+    instructions.memory = memory;
+    arch_sync_memory((struct iovec){guest_memory_base(memory), SIZE});
+
+    size_t remappings = 0;
+    assert_ok(memory_chain_rewind(&chain, &chain, memory, &remappings));
+    ck_assert_mem_ne(guest_memory_base(memory) + 100, "new code", 8);
+    ck_assert(memcmp(instructions.bytes, guest_memory_base(memory), SIZE) == 0);
+}
+
+TEST(a_chain_that_has_moved_between_hosts_with_different_pages_restores_and_rewinds_exactly)
+{
+    const size_t sizes[] = {4 * KIB, 64 * KIB, 16 * KIB, 4 * KIB, 16 * KIB, 64 * KIB};
+    int fds[ARRAY_SIZE(sizes)];
+    uint64_t stored;
+    AUTO(guest_memory_free) struct guest_memory *expected = new_memory();
+    for (uint8_t depth = 0; depth < ARRAY_SIZE(sizes); depth++) {
+        unit_set_page_size(sizes[depth]);
+        AUTO(guest_memory_free) struct guest_memory *memory = new_memory();
+        AUTO_MEMORY_CHAIN struct memory_chain chain = {0};
+        if (depth > 0)
+            open_chain(&chain, fds, depth, depth);
+        assert_ok(memory_chain_map(&chain, memory, MEMORY_MAPPINGS_MAX));
+        ck_assert(are_equal(memory, expected));
+
+        size_t remappings = 0;
+        scribble(memory, 100);
+        release(memory, MIB, 4 * MIB);
+        assert_ok(memory_chain_rewind(&chain, &chain, memory, &remappings));
+        ck_assert(are_equal(memory, expected));
+
+        scribble(memory, depth);
+        scribble(expected, depth);
+        fds[depth] = save(memory, depth + 1, &stored);
+    }
+
+    int merged = unit_file(NULL, 0);
+    assert_ok(layer_merge(fds, ARRAY_SIZE(fds), merged, &stored));
+    AUTO(guest_memory_free)
+    struct guest_memory *copy = restore_as(&merged, 1, ARRAY_SIZE(fds), MEMORY_MAPPINGS_MAX);
+    ck_assert(are_equal(copy, expected));
 }
 
 TEST(a_write_that_goes_around_the_marking_survives_a_rewind_and_the_check_finds_it)

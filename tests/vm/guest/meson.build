@@ -2,7 +2,7 @@
 executable('probe', 'load.c', 'outbound.c', 'probe.c', 'sockets.c', 'stamps.c',
   link_with: static_library('workers', 'workers.c',
     c_args: meson.get_compiler('c').get_supported_arguments('-mavx2'),
-    include_directories: top),
+    include_directories: [top, host_machine.cpu_family()]),
   dependencies: dependency('threads'),
   include_directories: top,
   link_args: static_link_args)

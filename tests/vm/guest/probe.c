@@ -11,6 +11,7 @@ static const struct {
     {"progress", 0,
      command_progress},            /* waits until all work has advanced; fails if any went wrong */
     {"clocks", 0, command_clocks}, /* prints nanoseconds and cycles since boot */
+    {"tick", 0, command_tick},     /* sleeps as briefly as it can, for ever */
     {"echo", 2, command_echo},     /* tcp|udp|vsock PORT: serves in the background */
     {"hold", 4, command_hold},     /* tcp|vsock PORT SIZE PATH: see there */
     {"dial", 1, command_dial},     /* PORT: echoes on a vsock connection to the host */

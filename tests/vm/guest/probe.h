@@ -28,6 +28,7 @@ void command_stamps(char **operands);
 void command_work(char **operands);
 void command_progress(char **operands);
 void command_clocks(char **operands);
+void command_tick(char **operands);
 
 /* sockets.c. open_port returns in the background, once the port is open. */
 int open_port(const char *kind, uint64_t port);

@@ -6,9 +6,11 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/sysinfo.h>
 #include <time.h>
 
+#include "processor.h"
 #include "tests/vm/guest/probe.h"
 
 enum {
@@ -32,24 +34,32 @@ static struct board *open_board(void)
 
 /* Each does one round, and returns whether it came out right. */
 
+/*
+ * Together they wake 100 times a second, however many they are. An emulated host has one processor
+ * for all of them: past what it can take, no vCPU gets idle, and their ticks then use all its time.
+ */
 static bool sleep_round(unsigned worker, uint64_t round)
 {
-    return usleep(NAP_US) == 0;
+    static useconds_t nap_us;
+    nap_us = nap_us ?: NAP_US * (useconds_t)get_nprocs() / 2;
+    return usleep(nap_us) == 0;
 }
 
 /* The whole computation lives in vector registers, so any instant that cuts it must keep those. */
 static bool vector_round(unsigned worker, uint64_t round)
 {
-    typedef uint32_t lanes __attribute__((vector_size(32)));
+    typedef uint32_t lanes __attribute__((vector_size(VECTOR_BYTES)));
     enum {
         STEPS = 100000
     };
-    lanes step = (lanes){1, 2, 3, 4, 5, 6, 7, 8} * (uint32_t)(round + worker), sum = {0};
+    lanes step = {0}, sum = {0};
+    for (uint32_t lane = 0; lane < VECTOR_BYTES / sizeof lane; lane++)
+        step[lane] = (lane + 1) * (uint32_t)(round + worker);
     for (int i = 0; i < STEPS; i++) {
         sum += step;
-        __asm__ volatile("" : "+x"(sum), "+x"(step));
+        __asm__ volatile("" : IN_VECTOR_REGISTER(sum), IN_VECTOR_REGISTER(step));
     }
-    for (uint32_t lane = 0; lane < 8; lane++) {
+    for (uint32_t lane = 0; lane < VECTOR_BYTES / sizeof lane; lane++) {
         if (sum[lane] != (lane + 1) * (uint32_t)(round + worker) * STEPS)
             return false;
     }
@@ -120,9 +130,9 @@ void command_clocks(char **operands)
     uint64_t best_gap = UINT64_MAX, best_ns = 0, best_cycles = 0;
     for (int i = 0; i < 20; i++) {
         struct timespec now;
-        uint64_t cycles = __builtin_ia32_rdtsc();
+        uint64_t cycles = read_counter();
         clock_gettime(CLOCK_MONOTONIC_RAW, &now);
-        uint64_t gap = __builtin_ia32_rdtsc() - cycles;
+        uint64_t gap = read_counter() - cycles;
         if (gap < best_gap) {
             best_gap = gap;
             best_cycles = cycles;
@@ -130,4 +140,12 @@ void command_clocks(char **operands)
         }
     }
     printf("%" PRIu64 " %" PRIu64 "\n", best_ns, best_cycles);
+}
+
+/* A timer as fast as the guest can take it, so that any instant is likely to be in its handler. */
+void command_tick(char **operands)
+{
+    MUST(prctl(PR_SET_TIMERSLACK, 1) == 0);
+    for (;;)
+        usleep(1);
 }

@@ -28,6 +28,7 @@ const struct arch_layout arch_layout = {
     .serial_interrupt = SERIAL_INTERRUPT,
     .generation_interrupt = GENERATION_INTERRUPT,
     .generation_id = {GENERATION_ID_ADDRESS},
+    .places_are_memory = true,
 };
 
 struct arch {
@@ -58,6 +59,12 @@ struct error *arch_new(const struct arch_parts *parts, struct arch **arch)
     pthread_mutex_init(&new->ioapic_lock, NULL);
     ioapic_init(&new->ioapic);
     *arch = new;
+    return NULL;
+}
+
+/* They get their CPUID with the boot or the snapshot. */
+struct error *arch_adopt_vcpus(struct arch *arch)
+{
     return NULL;
 }
 
@@ -197,6 +204,8 @@ enum machine_stop arch_handle_io(struct arch *arch, struct kvm_run *run)
         handle_mmio(arch, run);
         return MACHINE_NOT_STOPPED;
     }
+    if (run->exit_reason != KVM_EXIT_IO)
+        return MACHINE_HYPERVISOR_ERROR; /* we enable nothing that has system events */
 
     /* All our ports are one byte wide. A string instruction makes several accesses in one exit. */
     uint8_t *data = (uint8_t *)run + run->io.data_offset;
@@ -212,7 +221,12 @@ enum machine_stop arch_handle_io(struct arch *arch, struct kvm_run *run)
     return stop;
 }
 
-void arch_announce_pause(struct arch *arch)
+/* The processor keeps all its caches coherent. */
+void arch_sync_memory(struct iovec span)
+{
+}
+
+void arch_announce_resume(struct arch *arch)
 {
     /* Fails only while the guest has no kvm-clock, and then it has no watchdog to calm either. */
     for (size_t i = 0; i < arch->parts->vcpu_count; i++)

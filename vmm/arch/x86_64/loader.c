@@ -19,7 +19,6 @@
 #define UNKNOWN_LOADER 0xff
 #define ENTRY_64_OFFSET 0x200
 #define PROGRAM_HEADERS_MAX 64
-#define INITRD_ALIGNMENT 4
 
 /*
  * A panic reboots at once, and with "panic_warm" Linux first leaves this mark for the BIOS. That
@@ -31,8 +30,6 @@
     "console=ttyS0 reboot=acpi,panic_warm panic=-1 swiotlb=noforce tsc=nowatchdog"
 #define WARM_BOOT_MARK_ADDRESS 0x472
 #define WARM_BOOT_MARK 0x1234
-
-#define invalid_kernel(...) error_input("invalid_kernel", __VA_ARGS__)
 
 struct kernel {
     int fd;
@@ -46,12 +43,6 @@ static uint64_t low_memory_end(const struct guest_memory *memory)
     const struct guest_region *regions;
     guest_memory_regions(memory, &regions);
     return regions[0].size;
-}
-
-static struct error *too_little_memory(const char *what, uint64_t needed)
-{
-    return error_input("memory_too_small", "%s more than %" PRIu64 " MiB of memory", what,
-                       needed / MIB);
 }
 
 static struct error *load_part(struct guest_memory *memory, struct kernel *kernel, uint64_t address,
@@ -147,20 +138,15 @@ static struct error *load_kernel(struct guest_memory *memory, struct kernel *ker
         *setup = start.bzimage.hdr;
         return load_bzimage(memory, kernel, setup);
     }
-    return invalid_kernel("the file is not a kernel: neither an ELF vmlinux nor a bzImage");
+    return unknown_kernel(&start, sizeof start, "x86_64", "an ELF vmlinux nor a bzImage");
 }
 
-/* Linux unpacks archives that follow each other. They go as high as it allows, out of its way. */
+/* As high as the kernel allows, out of its way. */
 static struct error *load_initrds(struct guest_memory *memory, const struct boot_files *files,
                                   uint64_t kernel_end, struct setup_header *setup)
 {
-    uint64_t sizes[MACHINE_INITRDS_MAX], total = 0;
-    for (size_t i = 0; i < files->initrd_count; i++) {
-        TRY(file_size(files->initrds[i], &sizes[i]));
-        if (sizes[i] > GIB)
-            return error_input("invalid_initrd", "the initrd is larger than 1 GiB");
-        total += align_up(sizes[i], INITRD_ALIGNMENT);
-    }
+    uint64_t total;
+    TRY(initrds_measure(files, &total));
     uint64_t top = MIN(low_memory_end(memory), setup->initrd_addr_max + UINT64_C(1));
     if (kernel_end + total + PAGE_BYTES > top)
         return too_little_memory("the kernel and the initrd need", kernel_end + total);
@@ -168,12 +154,7 @@ static struct error *load_initrds(struct guest_memory *memory, const struct boot
     uint64_t address = align_down(top - total, PAGE_BYTES);
     setup->ramdisk_image = total ? (uint32_t)address : 0;
     setup->ramdisk_size = (uint32_t)total;
-    for (size_t i = 0; i < files->initrd_count; i++) {
-        TRY(guest_memory_write_from_file(memory, GUEST_ADDRESS(address), files->initrds[i], 0,
-                                         sizes[i]));
-        address += align_up(sizes[i], INITRD_ALIGNMENT);
-    }
-    return NULL;
+    return initrds_load(files, memory, GUEST_ADDRESS(address));
 }
 
 static void describe_memory(const struct guest_memory *memory, struct boot_params *parameters)

@@ -3,15 +3,16 @@
 #include <linux/kvm.h>
 
 /* clang-format off */
-const struct seccomp_rule arch_build_rules[] = {
+const struct seccomp_rule arch_setup_rules[] = {
     ALLOW_IOCTL(KVM_SET_TSS_ADDR, "Intel's processors need it for real mode"),
+    {0},
+};
+
+const struct seccomp_rule arch_build_rules[] = {
     ALLOW_IOCTL(KVM_GET_SUPPORTED_CPUID, "what the host offers"),
     ALLOW_IOCTL(KVM_SET_CPUID2, "what the guest sees, which is fixed once it has run"),
     {0},
 };
-
-#define ALLOW_GET_AND_SET(name, reason) \
-    ALLOW_IOCTL(KVM_GET_##name, reason), ALLOW_IOCTL(KVM_SET_##name, reason)
 
 const struct seccomp_rule arch_control_rules[] = {
     ALLOW(poll, "waiting for the daemon"),

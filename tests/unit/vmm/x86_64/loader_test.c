@@ -103,6 +103,8 @@ TEST(what_is_not_a_loadable_kernel_is_refused_with_the_reason)
 {
     assert_fails(load(64 * MIB, "", 0, NULL, 0), "not a kernel");
     assert_fails(load(64 * MIB, "#!/bin/sh\n", 10, NULL, 0), "not a kernel");
+    assert_fails(load(64 * MIB, (char[64]){[56] = 'A', 'R', 'M', 0x64}, 64, NULL, 0),
+                 "the kernel is for aarch64, and this host is x86_64");
     assert_fails(load(64 * MIB, &elf, sizeof elf - 1, NULL, 0), "truncated");
     assert_refused(header.e_machine = EM_AARCH64, "another architecture");
     assert_refused(header.e_type = ET_DYN, "program or library");
