@@ -4,10 +4,12 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import platform
 import tarfile
 
-ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+MACHINE = os.environ.get("CLOCHE_ARCH", platform.machine())
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[MACHINE]
 MEDIA = "application/vnd.oci.image"
 
 

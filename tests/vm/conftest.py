@@ -1,5 +1,7 @@
 """Fixtures for tests on real guests. Run them with `scripts/test vm`."""
 
+import platform
+
 import pytest
 
 pytest.register_assert_rewrite(
@@ -8,6 +10,8 @@ pytest.register_assert_rewrite(
 
 from tests.vm.callers import Host  # noqa: E402
 from tests.vm.cloche import Daemon  # noqa: E402
+
+collect_ignore = [f"test_{name}.py" for name in ("x86_64", "aarch64") if name != platform.machine()]
 
 
 @pytest.fixture(scope="session")

@@ -131,7 +131,7 @@ def test_the_inventory_has_each_vm_and_snapshot_with_its_origin_and_policy(host)
     policy = {"network": {"allow": ["example.com"], "secrets": []}, "rules": [rule("deny", "port")]}
     vm = token.create(**policy, **SMALL)
     snapshot = vm.snapshot(durable=False)
-    kernel = hashlib.sha256((BUILD / "share/vmlinux").read_bytes()).hexdigest()
+    kernel = hashlib.sha256((BUILD / "share/kernel").read_bytes()).hexdigest()
     image = host.request("GET", "/v1/images/default").json["digest"]
 
     items = host.list("inventory")

@@ -97,7 +97,7 @@ def test_a_pipe_as_kernel_does_not_hang(shared_vm, tmp_path):
 
 
 def test_a_cut_kernel_is_refused(shared_vm, tmp_path):
-    with (BUILD / "share/vmlinux").open("rb") as kernel:
+    with (BUILD / "share/kernel").open("rb") as kernel:
         (tmp_path / "cut").write_bytes(kernel.read(3 << 20))
     answer = shared_vm.daemon.request("POST", "/v1/vms", {"kernel": str(tmp_path / "cut")})
     answer.expect_error(400, "invalid_kernel")

@@ -59,7 +59,8 @@ def test_timers_fire_on_every_vcpu_after_each_of_200_restores(daemon):
 
 def test_the_cycle_counter_goes_back_with_the_clock_in_resets_close_together(daemon):
     vm = with_probe(daemon.create(vcpus=2))
-    mhz = float(vm.run("grep -m1 MHz /proc/cpuinfo").split()[-1])
+    rates = vm.run("grep -m1 MHz /proc/cpuinfo || dmesg | grep 'arch_timer.*running at'")
+    mhz = float(re.findall(r"\d+\.\d+", rates)[-1])
 
     def lead_ms(processor):
         nanoseconds, cycles = map(int, vm.run(f"taskset -c {processor} probe clocks").split())

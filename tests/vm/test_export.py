@@ -1,8 +1,6 @@
 """Snapshots on their way from one daemon to another."""
 
-import ctypes
 import hashlib
-import struct
 from types import SimpleNamespace
 
 import pytest
@@ -126,50 +124,3 @@ def test_the_command_line_moves_a_snapshot(source, start_daemon, tmp_path):
     ]
     assert daemon.cli("snapshot", "import", input=source.third).returncode == 0
     assert daemon.create(snapshot="moved").run(READ_ALL) == "0*1 1*9\n1*8\ngreen\n"
-
-
-def rewrite_state(path, change):
-    """Changes the machine state in a memory layer, as if another host had saved it so."""
-    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
-    xxh3.argtypes, xxh3.restype = (ctypes.c_char_p, ctypes.c_size_t), ctypes.c_uint64
-    layer = bytearray(path.read_bytes())
-    [size] = struct.unpack_from("<Q", layer, 80)
-    state = layer[-size:] = change(bytes(layer[-size:]))
-    struct.pack_into("<Q", layer, 96, xxh3(state, size))
-    struct.pack_into("<Q", layer, 112, xxh3(bytes(layer[:112]), 112))
-    path.write_bytes(layer)
-
-
-def test_a_host_refuses_a_cpu_feature_that_it_lacks_and_names_it(start_daemon):
-    daemon = start_daemon()
-    vm = daemon.create(memory_mib=64, cold=True)
-    flags = vm.run("grep -m1 ^flags /proc/cpuinfo").split()
-    # No processor has both of these: one is Intel's and the other AMD's.
-    features = {"avx512_fp16": (0x7, 3, 23), "sse4a": (0x80000001, 2, 6)}
-    name = next(name for name in features if name not in flags)
-    leaf, register, bit = features[name]
-
-    def claim_feature(state):
-        entries = state.index(b"cpuid\0") + 24 + 4
-        entry = next(
-            at
-            for at in range(entries, len(state), 40)
-            if state[at : at + 8] == struct.pack("<II", leaf, 0)
-        )
-        at = entry + 12 + 4 * register + bit // 8
-        return state[:at] + bytes([state[at] | 1 << bit % 8]) + state[at + 1 :]
-
-    for snapshot, change, text in [
-        ("newer", claim_feature, f"the CPU feature {name}, which this host lacks"),
-        ("arm", lambda state: state.replace(b"x86_64\0", b"aarch64", 1), "made on aarch64"),
-    ]:
-        before = set(daemon.files("layers"))
-        vm.snapshot(name=snapshot)
-        [memory] = [
-            path for path in set(daemon.files("layers")) - before if path.suffix == ".memory"
-        ]
-        rewrite_state(memory, change)
-        restoring = daemon.request("POST", "/v1/vms", {"snapshot": snapshot})
-        assert text in restoring.expect_error(400, "snapshot_incompatible")
-        importing = send(daemon, export(daemon, snapshot, image="false"), name="imported")
-        assert text in importing.expect_error(400, "snapshot_incompatible")

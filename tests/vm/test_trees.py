@@ -109,16 +109,6 @@ def test_a_reset_that_is_refused_leaves_the_vm_as_it_was(daemon):
     assert vm.run("cat /dev/shm/file") == "mine\nlater\n"
 
 
-def test_a_reset_to_a_snapshot_of_another_cpu_model_takes_a_new_process(start_daemon):
-    earlier = start_daemon("--cpu", "x86-64-v2")
-    snapshot = earlier.create(memory_mib=64, cold=True).snapshot()
-    earlier.stop()
-    vm = start_daemon().create(memory_mib=64, cold=True)
-    assert " xsave " in vm.run("cat /proc/cpuinfo")
-    assert reset(vm, snapshot=snapshot["id"])["pid"] != vm.pid
-    assert " xsave " not in vm.run("cat /proc/cpuinfo")
-
-
 def test_a_reset_brings_back_a_vm_that_has_ended(vm):
     vm.run("echo kept > /file")
     vm.snapshot()

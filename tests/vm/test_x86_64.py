@@ -1,0 +1,61 @@
+"""What only an x86-64 machine has."""
+
+import struct
+
+from tests.vm.foreign import assert_refused
+from tests.vm.guests import reset
+
+
+def test_a_kernel_that_faults_with_no_handler_ends_in_a_triple_fault(daemon, tmp_path):
+    address, undefined_instruction = 16 << 20, b"\x0f\x0b"
+    header = struct.pack(
+        "<16sHHIQQQIHHH6x", b"\x7fELF\2\1\1", 2, 62, 1, address, 64, 0, 0, 64, 56, 1
+    )
+    segment = struct.pack("<IIQQQQQQ", 1, 5, 120, address, address, 2, 2, 1)
+    (tmp_path / "kernel").write_bytes(header + segment + undefined_instruction)
+    answer = daemon.request("POST", "/v1/vms", {"kernel": str(tmp_path / "kernel")})
+    assert "triple_fault" in answer.expect_error(502, "boot_failed")
+
+
+def test_the_guest_has_no_virtualization_and_no_performance_counters(vm):
+    flags = set(vm.run("grep -m1 ^flags /proc/cpuinfo").split())
+    assert "hypervisor" in flags
+    assert not flags & {"vmx", "svm", "arch_perfmon", "perfctr_core"}
+
+
+def test_a_baseline_cpu_hides_later_features_and_a_reset_to_it_takes_a_new_process(start_daemon):
+    earlier = start_daemon("--cpu", "x86-64-v2")
+    vm = earlier.create(memory_mib=64, cold=True)
+    flags = set(vm.run("grep -m1 ^flags /proc/cpuinfo").split())
+    assert "sse4_2" in flags
+    assert not flags & {"avx", "avx2", "xsave"}
+    snapshot = vm.snapshot()
+    assert earlier.create(snapshot=snapshot["id"]).run("echo ok") == "ok\n"
+    earlier.stop()
+
+    vm = start_daemon().create(memory_mib=64, cold=True)
+    assert " xsave " in vm.run("cat /proc/cpuinfo")
+    assert reset(vm, snapshot=snapshot["id"])["pid"] != vm.pid
+    assert " xsave " not in vm.run("cat /proc/cpuinfo")
+
+
+def test_a_host_refuses_a_cpu_feature_that_it_lacks_and_arm64_and_names_them(start_daemon):
+    vm = start_daemon().create(memory_mib=64, cold=True)
+    flags = vm.run("grep -m1 ^flags /proc/cpuinfo").split()
+    # No processor has both of these: one is Intel's and the other AMD's.
+    features = {"avx512_fp16": (0x7, 3, 23), "sse4a": (0x80000001, 2, 6)}
+    name = next(name for name in features if name not in flags)
+    leaf, register, bit = features[name]
+
+    def claim_feature(state):
+        entries = state.index(b"cpuid\0") + 24 + 4
+        entry = next(
+            at
+            for at in range(entries, len(state), 40)
+            if state[at : at + 8] == struct.pack("<II", leaf, 0)
+        )
+        at = entry + 12 + 4 * register + bit // 8
+        return state[:at] + bytes([state[at] | 1 << bit % 8]) + state[at + 1 :]
+
+    assert_refused(vm, claim_feature, f"the CPU feature {name}, which this host lacks")
+    assert_refused(vm, lambda state: state.replace(b"x86_64\0", b"aarch64", 1), "made on aarch64")
