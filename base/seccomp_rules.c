@@ -47,6 +47,7 @@ const struct seccomp_rule rules_of_runtime[] = {
     ALLOW(sched_getaffinity, "the sanitizer looks up a new thread's stack"),
     ALLOW(sigaltstack, "the sanitizer's stack for a new thread's faults"),
     REFUSE(open, ENOENT, "the sanitizer looks for symbols"),
+    REFUSE(openat, ENOENT, "the same, on arm64"),
 #endif
     {0},
 };

@@ -23,12 +23,17 @@ static void kicked(int signal)
 {
 }
 
+static struct error *cannot_emulate(void)
+{
+    return error_guest("KVM cannot emulate an instruction");
+}
+
 static struct error *describe_failure(const struct vcpu *vcpu)
 {
     const struct kvm_run *run = vcpu->run;
     if (run->exit_reason == KVM_EXIT_INTERNAL_ERROR &&
         run->internal.suberror == KVM_INTERNAL_ERROR_EMULATION)
-        return error_guest("KVM cannot emulate an instruction");
+        return cannot_emulate();
     if (run->exit_reason == KVM_EXIT_INTERNAL_ERROR)
         return error_host(0, "KVM reports its internal error %u", run->internal.suberror);
     if (run->exit_reason == KVM_EXIT_FAIL_ENTRY)
@@ -48,7 +53,8 @@ static enum machine_stop run_guest(struct vcpu *vcpu, struct error **error)
         if (ioctl(vcpu->fd, KVM_RUN, 0) < 0) {
             if (errno == EINTR || errno == EAGAIN)
                 break;
-            *error = error_host(errno, "KVM_RUN");
+            /* On arm64: a device's register was accessed in a way that KVM cannot decode. */
+            *error = errno == ENOSYS ? cannot_emulate() : error_host(errno, "KVM_RUN");
             return MACHINE_HYPERVISOR_ERROR;
         }
         uint32_t reason = vcpu->run->exit_reason;

@@ -4,9 +4,6 @@
 # shellcheck source=scripts/lib/debian-root.sh
 source "$top/scripts/lib/debian-root.sh"
 
-cross_tools=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user qemu-system-arm
-    mmdebstrap fakechroot fakeroot)
-
 # What the VM tests run on their host, besides Cloche.
 host_programs=(base-files base-passwd bash dash coreutils diffutils findutils grep gzip sed mawk tar
     util-linux mount libc-bin procps iproute2 netbase busybox-static cpio e2fsprogs binutils

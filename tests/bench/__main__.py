@@ -38,6 +38,7 @@ def parse_arguments():
     parser.add_argument("--queues-output", default="", help=argparse.SUPPRESS)
     parser.add_argument("measures", nargs="*", metavar="MEASURE")
     arguments = parser.parse_args()
+    arguments.without_qemu |= platform.machine() != "x86_64"  # microvm is a machine of that alone
     if unknown := set(arguments.measures) - set(NAMES):
         parser.error(f"no measure {', '.join(unknown)}; there are {', '.join(NAMES)}")
     if arguments.firecracker and not os.access(arguments.firecracker, os.X_OK):

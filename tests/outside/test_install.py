@@ -196,7 +196,7 @@ def test_the_package_is_small_self_contained_and_names_what_it_needs(package, un
     output("md5sum", "--check", workspace / "md5sums", cwd=unpacked.parent)
     depends = output("dpkg-deb", "--field", package, "Depends")
     assert {"libc6", "libmicrohttpd12", "libslirp0"} <= set(re.split(r"[ ,]", depends))
-    assert "qemu-system-x86" in output("dpkg-deb", "--field", package, "Recommends")
+    assert "qemu-system-" in output("dpkg-deb", "--field", package, "Recommends")
     unit = (unpacked / "lib/systemd/system/cloche.service").read_text()
     assert 'ExecStart="/usr/bin/cloche" serve --accel kvm' in unit
 

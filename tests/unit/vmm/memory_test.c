@@ -260,7 +260,7 @@ TEST(a_chain_that_has_moved_between_hosts_with_different_pages_restores_and_rewi
     int fds[ARRAY_SIZE(sizes)];
     uint64_t stored;
     AUTO(guest_memory_free) struct guest_memory *expected = new_memory();
-    for (uint8_t depth = 0; depth < ARRAY_SIZE(sizes); depth++) {
+    for (size_t depth = 0; depth < ARRAY_SIZE(sizes); depth++) {
         unit_set_page_size(sizes[depth]);
         AUTO(guest_memory_free) struct guest_memory *memory = new_memory();
         AUTO_MEMORY_CHAIN struct memory_chain chain = {0};

@@ -17,6 +17,7 @@ bool caches_alias_instructions(void);
 /*
  * No ioctl just flushes a guest's TLBs. Starting a slot's dirty log does, for all of the guest's
  * addresses on all processors (mmu.c, kvm_mmu_wp_memory_region). So one page has a slot for this.
+ * With KVM_DIRTY_LOG_INITIALLY_SET, which we leave off, KVM would skip that flush.
  */
 MUST_CHECK struct error *caches_add_flush_slot(int vm_fd, struct kvm_userspace_memory_region *slot);
 MUST_CHECK struct error *caches_flush_translations(int vm_fd,

@@ -65,7 +65,10 @@ static struct error *list_registers(struct cpus *cpus)
     if (!cpus->registers)
         return error_no_memory();
     cpus->registers->n = count.n;
-    return KVM_CALL(fd, KVM_GET_REG_LIST, cpus->registers);
+    TRY(KVM_CALL(fd, KVM_GET_REG_LIST, cpus->registers));
+    for (size_t i = 0; i < count.n; i++)
+        cpus->register_bytes += sizeof count.reg[0] + register_size(cpus->registers->reg[i]);
+    return NULL;
 }
 
 struct error *cpus_reset_one(const struct cpus *cpus, size_t index)
@@ -154,8 +157,19 @@ static struct error *set_registers(int fd, const uint8_t *registers, size_t size
     return NULL;
 }
 
-static struct error *load_cpu(int fd, uint16_t index, const struct state_reader *reader)
+static struct error *set_events(int fd, const struct kvm_vcpu_events *events)
 {
+    struct kvm_vcpu_events present;
+    TRY(KVM_CALL(fd, KVM_GET_VCPU_EVENTS, &present));
+    if (present.exception.serror_pending && !events->exception.serror_pending)
+        return state_incompatible("this machine has an SError pending, which KVM cannot withdraw");
+    return KVM_CALL(fd, KVM_SET_VCPU_EVENTS, events);
+}
+
+static struct error *load_cpu(const struct cpus *cpus, uint16_t index,
+                              const struct state_reader *reader)
+{
+    int fd = cpus->parts->vcpu_fds[index];
     struct cpu cpu;
     TRY(state_load(reader, &cpu_table, index, &cpu));
     if (cpu.counter_hz != counter_hz())
@@ -167,9 +181,12 @@ static struct error *load_cpu(int fd, uint16_t index, const struct state_reader 
     if (!registers)
         return error_no_memory();
     TRY(state_load(reader, REGISTERS_TABLE(cpu.register_bytes), index, registers));
+    /* An older kernel lists fewer. The rest must not keep what an episode left in them. */
+    if (cpu.register_bytes != cpus->register_bytes)
+        TRY(cpus_reset_one(cpus, index));
     TRY(set_registers(fd, registers, cpu.register_bytes));
     TRY(KVM_CALL(fd, KVM_SET_MP_STATE, &cpu.run_state));
-    return KVM_CALL(fd, KVM_SET_VCPU_EVENTS, &cpu.events);
+    return set_events(fd, &cpu.events);
 }
 
 struct error *cpus_save(const struct cpus *cpus, struct state_writer *writer)
@@ -183,6 +200,6 @@ struct error *cpus_save(const struct cpus *cpus, struct state_writer *writer)
 struct error *cpus_load(const struct cpus *cpus, const struct state_reader *reader)
 {
     for (uint16_t i = 0; i < cpus->parts->vcpu_count; i++)
-        TRY(error_wrap(load_cpu(cpus->parts->vcpu_fds[i], i, reader), "load vCPU %u", i));
+        TRY(error_wrap(load_cpu(cpus, i, reader), "load vCPU %u", i));
     return NULL;
 }
