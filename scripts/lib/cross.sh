@@ -7,7 +7,7 @@ source "$top/scripts/lib/debian-root.sh"
 # What the VM tests run on their host, besides Cloche.
 host_programs=(base-files base-passwd bash dash coreutils diffutils findutils grep gzip sed mawk tar
     util-linux mount libc-bin procps iproute2 netbase busybox-static cpio e2fsprogs binutils
-    curl git jq openssl skopeo zstd docker-registry device-tree-compiler musl-tools
+    ca-certificates curl git jq openssl skopeo zstd docker-registry device-tree-compiler musl-tools
     python3 python3-pytest python3-yaml python3-jsonschema python3-seccomp python3-bcrypt)
 
 # Nothing in it has run, so this does the little that its packages' scripts would have done.
@@ -26,6 +26,8 @@ build_foreign_root() {
     cp "$out/usr/share/base-passwd/passwd.master" "$out/etc/passwd"
     cp "$out/usr/share/base-passwd/group.master" "$out/etc/group"
     printf '%s\n' '127.0.0.1 localhost' '::1 localhost' >"$out/etc/hosts"
+    mkdir -p "$out/etc/ssl/certs"
+    cat "$out"/usr/share/ca-certificates/mozilla/*.crt >"$out/etc/ssl/certs/ca-certificates.crt"
     ln --symbolic mawk "$out/usr/bin/awk"
     # Bytecode is the same everywhere, and takes minutes to make under emulation.
     /usr/bin/python3 -m compileall -qq -s "$out" -p / "$out"/usr/lib/python3* || true

@@ -16,12 +16,19 @@ def rewrite_state(path, change):
     path.write_bytes(layer)
 
 
+def snapshot_with_layer(vm, **fields):
+    """A new snapshot, and its memory layer. The draft of a merge has more dots in its name."""
+    before = set(vm.daemon.files("layers"))
+    snapshot = vm.snapshot(**fields)["id"]
+    added = set(vm.daemon.files("layers")) - before
+    [memory] = [path for path in added if path.suffixes == [".memory"]]
+    return snapshot, memory
+
+
 def assert_refused(vm, change, text, code="snapshot_incompatible"):
     """A snapshot of `vm` whose state is changed so can be neither restored nor imported."""
     daemon = vm.daemon
-    before = set(daemon.files("layers"))
-    snapshot = vm.snapshot()["id"]
-    [memory] = [path for path in set(daemon.files("layers")) - before if path.suffix == ".memory"]
+    snapshot, memory = snapshot_with_layer(vm)
     rewrite_state(memory, change)
     restoring = daemon.request("POST", "/v1/vms", {"snapshot": snapshot})
     assert text in restoring.expect_error(400, code)

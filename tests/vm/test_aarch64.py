@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.vm.foreign import assert_refused
+from tests.vm.foreign import assert_refused, snapshot_with_layer
 from tests.vm.guests import reset, with_probe
 
 MIDR_EL1 = 0x6030_0000_0013_C000
@@ -42,27 +42,24 @@ def test_the_guest_is_seeded_and_has_no_virtualization_and_no_performance_counte
     assert "PMU" not in log
 
 
-def timer_is_active(daemon, snapshot_of):
-    """Whether a new snapshot has caught the first vCPU in its timer's handler."""
-    before = set(daemon.files("layers"))
-    snapshot = snapshot_of.snapshot(durable=False)
-    [memory] = [path for path in set(daemon.files("layers")) - before if path.suffix == ".memory"]
+def timer_is_active(memory):
+    """Whether a memory layer has caught the first vCPU in its timer's handler."""
     layer = memory.read_bytes()
     bank = layer.rindex(b"gic-bank".ljust(16, b"\0") + b"\0\0") + 24
-    return snapshot, bool(struct.unpack_from("<I", layer, bank + 12)[0] & TIMER_INTERRUPT)
+    return bool(struct.unpack_from("<I", layer, bank + 12)[0] & TIMER_INTERRUPT)
 
 
 def test_timers_go_on_after_resets_out_of_and_into_the_timers_handler(start_daemon):
     """KVM ignores the active bit of a timer's interrupt, once its vCPU has run."""
-    daemon = start_daemon()
-    vm = with_probe(daemon.create(memory_mib=64))
+    vm = with_probe(start_daemon().create(memory_mib=64))
     vm.run("probe work sleep")
     vm.start("probe tick")
     snapshots = {}
     for _ in range(500):
         vm.pause()
-        snapshot, active = timer_is_active(daemon, vm)
-        snapshots[active] = snapshot["id"]
+        snapshot, memory = snapshot_with_layer(vm, durable=False)
+        active = timer_is_active(memory)
+        snapshots[active] = snapshot
         if active and False in snapshots:
             break
         vm.resume()
