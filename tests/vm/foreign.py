@@ -3,6 +3,8 @@
 import ctypes
 import struct
 
+from tests.vm.guests import snapshot_and_its_memory
+
 
 def rewrite_state(path, change):
     """Changes the machine state in a memory layer, as if another host had saved it so."""
@@ -16,19 +18,11 @@ def rewrite_state(path, change):
     path.write_bytes(layer)
 
 
-def snapshot_with_layer(vm, **fields):
-    """A new snapshot, and its memory layer. The draft of a merge has more dots in its name."""
-    before = set(vm.daemon.files("layers"))
-    snapshot = vm.snapshot(**fields)["id"]
-    added = set(vm.daemon.files("layers")) - before
-    [memory] = [path for path in added if path.suffixes == [".memory"]]
-    return snapshot, memory
-
-
 def assert_refused(vm, change, text, code="snapshot_incompatible"):
     """A snapshot of `vm` whose state is changed so can be neither restored nor imported."""
     daemon = vm.daemon
-    snapshot, memory = snapshot_with_layer(vm)
+    made, memory = snapshot_and_its_memory(vm)
+    snapshot = made["id"]
     rewrite_state(memory, change)
     restoring = daemon.request("POST", "/v1/vms", {"snapshot": snapshot})
     assert text in restoring.expect_error(400, code)

@@ -40,6 +40,15 @@ def fork(vm, count=1, **fields):
     return [Vm(vm.daemon, description) for description in copies]
 
 
+def snapshot_and_its_memory(vm, **fields):
+    """A new snapshot, and its memory layer. The draft of a merge has more dots in its name."""
+    before = set(vm.daemon.files("layers"))
+    snapshot = vm.snapshot(**fields)
+    added = set(vm.daemon.files("layers")) - before
+    [memory] = [path for path in added if path.suffixes == [".memory"]]
+    return snapshot, memory
+
+
 def delete(daemon, snapshot):
     daemon.request("DELETE", f"/v1/snapshots/{snapshot['id']}").expect(204)
 

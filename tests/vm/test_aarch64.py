@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.vm.foreign import assert_refused, snapshot_with_layer
-from tests.vm.guests import reset, with_probe
+from tests.vm.foreign import assert_refused
+from tests.vm.guests import reset, snapshot_and_its_memory, with_probe
 
 MIDR_EL1 = 0x6030_0000_0013_C000
 TIMER_INTERRUPT = 1 << 27
@@ -57,9 +57,9 @@ def test_timers_go_on_after_resets_out_of_and_into_the_timers_handler(start_daem
     snapshots = {}
     for _ in range(500):
         vm.pause()
-        snapshot, memory = snapshot_with_layer(vm, durable=False)
+        snapshot, memory = snapshot_and_its_memory(vm, durable=False)
         active = timer_is_active(memory)
-        snapshots[active] = snapshot
+        snapshots[active] = snapshot["id"]
         if active and False in snapshots:
             break
         vm.resume()

@@ -13,6 +13,7 @@ from tests.vm.guests import (
     delete,
     fork,
     reset,
+    snapshot_and_its_memory,
     stored_bytes,
     suspend,
     with_probe,
@@ -309,15 +310,6 @@ def flip_a_bit(path):
         byte = file.read(1)[0]
         file.seek(70_000)
         file.write(bytes([byte ^ 1]))
-
-
-def snapshot_and_its_memory(vm, **fields):
-    before = set(vm.daemon.files("layers"))
-    snapshot = vm.snapshot(**fields)
-    [memory] = [
-        path for path in set(vm.daemon.files("layers")) - before if path.suffix == ".memory"
-    ]
-    return snapshot, memory
 
 
 def test_after_a_reboot_an_unsynced_snapshot_is_whole_or_lost(start_daemon):
