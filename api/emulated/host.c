@@ -21,7 +21,8 @@
 #include "base/log.h"
 
 #define BOOT_TIMEOUT_S 300
-#define CONSOLE_TAIL (4 * KIB)
+#define CONSOLE_TAIL (8 * KIB)
+#define NUDGE_INTERVAL_MS 250
 #define US_PER_S UINT64_C(1000000)
 
 struct host {
@@ -40,6 +41,7 @@ struct host {
     bool ended;
     size_t stream_limit;
     uint64_t deadline_us; /* of the boot, or of the end after a signal; 0 in between */
+    uint64_t next_nudge_us;
 };
 
 static void host_close_at_scope_end(struct host *host)
@@ -250,6 +252,19 @@ static struct error *step_tunnel(struct host *host)
     return tunnel_step(host->tunnel);
 }
 
+/*
+ * QEMU can overlook an interrupt that comes just as its processor enters or leaves a guest, until
+ * the next one comes. If that was the timer's, which only its handler sets again, the emulated
+ * host would sleep for ever.
+ */
+static struct error *nudge_if_due(struct host *host, uint64_t now)
+{
+    if (now < host->next_nudge_us)
+        return NULL;
+    host->next_nudge_us = now + NUDGE_INTERVAL_MS * UINT64_C(1000);
+    return host->started && !host->ended ? tunnel_nudge(host->tunnel) : NULL;
+}
+
 static struct error *handle_events(struct host *host)
 {
     uint64_t now = monotonic_us();
@@ -257,6 +272,7 @@ static struct error *handle_events(struct host *host)
         return host->started ? error_host(0, "the command was still running %u s after the signal",
                                           host->options->grace_s)
                              : error_host(0, "it did not boot within %d s", BOOT_TIMEOUT_S);
+    TRY(nudge_if_due(host, now));
 
     const struct {
         int fd;
@@ -274,7 +290,7 @@ static struct error *handle_events(struct host *host)
     struct pollfd polled[ARRAY_SIZE(sources)];
     for (size_t i = 0; i < ARRAY_SIZE(sources); i++)
         polled[i] = (struct pollfd){.fd = sources[i].fd, .events = POLLIN};
-    int timeout_ms = host->deadline_us ? (int)((host->deadline_us - now) / 1000) + 1 : -1;
+    int timeout_ms = (int)((host->next_nudge_us - now) / 1000) + 1;
     if (poll(polled, ARRAY_SIZE(polled), timeout_ms) < 0 && errno != EINTR)
         return error_host(errno, "wait for events");
     for (size_t i = 0; i < ARRAY_SIZE(sources); i++)

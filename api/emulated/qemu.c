@@ -18,8 +18,11 @@
 #define DEFAULT_MEMORY_MIB 8192
 #define DEFAULT_MAX_CPUS 4
 
-/* Before this version, a kernel that patches its own code crashes or hangs on a second CPU. */
-#define FIRST_VERSION_FOR_SEVERAL_CPUS 10
+/*
+ * Before this version, a kernel that patches its own code crashes or hangs on a second CPU, and a
+ * board needs its `workarounds`.
+ */
+#define FIRST_SOUND_VERSION 10
 
 /* Self-tests and hardening cost much under emulation, and this kernel guards nothing. */
 #define SPEED_ARGUMENTS "mitigations=off init_on_alloc=0 rodata=off cryptomgr.notests"
@@ -30,6 +33,7 @@ static const struct board {
     const char *machine;
     const char *cpu;
     const char *kernel_arguments;
+    const char *workarounds; /* more of them */
 } boards[] = {
     {
         .architecture = "x86_64",
@@ -39,6 +43,12 @@ static const struct board {
         .cpu = "EPYC,+svm,+npt,-xsaves,-xsavec,check=off",
         /* The timer check and the TSC's watchdog take a busy machine for broken hardware. */
         .kernel_arguments = "console=ttyS0 no_timer_check tsc=reliable",
+        /*
+         * QEMU 7.2's cmpxchg16b can leave an operand of an earlier instruction in the flags, and an
+         * interrupt right after it makes them real. The slab allocator has such a sequence, but
+         * takes a lock instead while it is being debugged; red zones are the cheapest way to that.
+         */
+        .workarounds = "slab_debug=Z",
     },
     {
         .architecture = "aarch64",
@@ -46,6 +56,7 @@ static const struct board {
         .machine = "virt,virtualization=on,gic-version=3",
         .cpu = "neoverse-n1",
         .kernel_arguments = "console=ttyAMA0",
+        .workarounds = "",
     },
 };
 
@@ -132,13 +143,11 @@ static struct error *read_setting(const char *name, unsigned min, unsigned max, 
     return NULL;
 }
 
-static struct error *add_size(struct command_line *line, const struct board *board)
+static struct error *add_size(struct command_line *line, unsigned version)
 {
-    unsigned version = 0;
-    TRY(ask_version(board, &version));
     unsigned cpus = 1;
     cpu_set_t allowed;
-    if (version >= FIRST_VERSION_FOR_SEVERAL_CPUS) {
+    if (version >= FIRST_SOUND_VERSION) {
         if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
             cpus = MIN(CPU_COUNT(&allowed), DEFAULT_MAX_CPUS);
         TRY(read_setting("CLOCHE_EMULATED_CPUS", 1, 64, &cpus));
@@ -192,6 +201,8 @@ struct error *qemu_start(const struct qemu_options *options, struct qemu *qemu)
 {
     const struct board *board = NULL;
     TRY(find_board(options->architecture, &board));
+    unsigned version = 0;
+    TRY(ask_version(board, &version));
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_host(errno, "create a socket pair");
@@ -206,11 +217,12 @@ struct error *qemu_start(const struct qemu_options *options, struct qemu *qemu)
     add_option(&line, "-display", "none");
     add_option(&line, "-machine", "%s", board->machine);
     add_option(&line, "-cpu", "%s", board->cpu);
-    TRY(add_size(&line, board));
+    TRY(add_size(&line, version));
     add_option(&line, "-kernel", "%s/" HOST_ASSET_KERNEL, options->assets);
     add_option(&line, "-initrd", INHERITED_PATH, options->initramfs);
-    add_option(&line, "-append", "%s loglevel=%d panic=-1 " SPEED_ARGUMENTS,
-               board->kernel_arguments, options->verbose ? 7 : 4);
+    add_option(&line, "-append", "%s %s loglevel=%d panic=-1 " SPEED_ARGUMENTS,
+               board->kernel_arguments, version < FIRST_SOUND_VERSION ? board->workarounds : "",
+               options->verbose ? 7 : 4);
     add_devices(&line, options, far);
     if (line.failed)
         return error_no_memory();

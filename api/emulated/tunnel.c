@@ -21,6 +21,7 @@ enum frame_type {
     FRAME_CREDIT,   /* value: how many more bytes the receiver of this frame may send */
     FRAME_END,      /* the sender will send no more */
     FRAME_REFUSE,   /* the sender will take no more */
+    FRAME_NUDGE,    /* means nothing */
 };
 
 struct frame {
@@ -229,6 +230,8 @@ static struct error *accept_frame(struct tunnel *tunnel, const struct frame *fra
 {
     if (frame->type == FRAME_OPEN)
         return accept_stream(tunnel, frame);
+    if (frame->type == FRAME_NUDGE)
+        return NULL;
     struct stream *stream = stream_find(tunnel, frame->stream);
     if (!stream)
         return NULL; /* it ended here while the frame was on its way */
@@ -261,7 +264,7 @@ static struct error *accept_frames(struct tunnel *tunnel)
         const uint8_t *front = tunnel->received.data;
         memcpy(&frame, front, sizeof(frame));
         size_t payload_size = frame.type == FRAME_DATA ? frame.value : 0;
-        if (frame.type < FRAME_OPEN || frame.type > FRAME_REFUSE || payload_size > MAX_PAYLOAD)
+        if (frame.type < FRAME_OPEN || frame.type > FRAME_NUDGE || payload_size > MAX_PAYLOAD)
             return error_guest("the link carried a malformed frame");
         if (tunnel->received.size < sizeof(frame) + payload_size)
             break;
@@ -334,6 +337,13 @@ struct error *tunnel_open(struct tunnel *tunnel, int socket, uint32_t service)
     while (stream_find(tunnel, tunnel->last_id));
     TRY(stream_add(tunnel, tunnel->last_id, socket));
     TRY(queue_frame(tunnel, FRAME_OPEN, tunnel->last_id, service));
+    return write_link(tunnel);
+}
+
+struct error *tunnel_nudge(struct tunnel *tunnel)
+{
+    if (!tunnel->unsent.size)
+        TRY(queue_frame(tunnel, FRAME_NUDGE, 0, 0));
     return write_link(tunnel);
 }
 

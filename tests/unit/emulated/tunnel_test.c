@@ -255,6 +255,18 @@ TEST(a_closed_link_is_an_error)
 }
 END_TEST
 
+TEST(a_nudge_wakes_the_other_end_and_no_stream)
+{
+    AUTO(rig_stop) struct rig rig = {0};
+    rig_start(&rig);
+    struct connection connection = open_connection(&rig, 1);
+    assert_ok(tunnel_nudge(rig.near));
+    ck_assert(events_of(tunnel_fd(rig.far)));
+    settle(&rig);
+    ck_assert(!events_of(connection.server));
+    assert_carries(&rig, connection.client, connection.server, "as before");
+}
+
 static void assert_frame_rejected(uint32_t type, uint32_t value, const char *message)
 {
     AUTO(rig_stop) struct rig rig = {0};
