@@ -21,3 +21,7 @@ MUST_CHECK struct error *random_bytes(void *data, size_t size);
 uint64_t monotonic_us(void);
 
 uint64_t host_memory_bytes(void);
+
+/* How many descriptors this process may have open, and the most that it can make that. */
+uint64_t descriptor_limit(void);
+void descriptor_limit_raise(void);

@@ -4,8 +4,8 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/resource.h>
 
+#include "base/io.h"
 #include "base/thread.h"
 
 /* Guest memory is paged in on demand, so a VM is charged with what it touches in order to start. */
@@ -62,15 +62,14 @@ static uint64_t available_mib(void)
 struct error *admission_check_descriptors(const struct fleet *fleet, unsigned wanted)
 {
     /* Numbers are given out from the bottom, so those that last stay below the lowest free one. */
-    struct rlimit limit = {RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &limit);
+    uint64_t limit = descriptor_limit();
     AUTO_CLOSE int lowest = fcntl(fleet->store->directory_fd, F_DUPFD_CLOEXEC, 0);
-    if (lowest >= 0 && (rlim_t)lowest + wanted <= limit.rlim_cur)
+    if (lowest >= 0 && (uint64_t)lowest + wanted <= limit)
         return NULL;
     return error_new(ERROR_HOST, EMFILE, NULL,
                      "the daemon is near its limit of %ju open files; raise RLIMIT_NOFILE, as with "
                      "ulimit -n or LimitNOFILE",
-                     (uintmax_t)limit.rlim_cur);
+                     (uintmax_t)limit);
 }
 
 struct error *admission_check(struct fleet *fleet, const struct spec *spec, bool restoring)

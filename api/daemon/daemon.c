@@ -1,24 +1,15 @@
 #include "api/daemon/daemon.h"
 
 #include <signal.h>
-#include <sys/resource.h>
 
 #include "api/daemon/access/tokens.h"
 #include "api/daemon/audit/events.h"
 #include "api/daemon/audit/network.h"
 #include "api/daemon/handover.h"
 #include "api/daemon/janitor.h"
+#include "base/io.h"
 #include "base/log.h"
 #include "base/thread.h"
-
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 /* Threads inherit the mask, so only sigwait sees the signals that end the daemon. */
 static sigset_t take_over_signals(void)
@@ -65,7 +56,7 @@ struct error *daemon_run(const char *state_dir, const struct listeners *listener
                          struct fleet_settings settings)
 {
     sigset_t endings = take_over_signals();
-    raise_descriptor_limit();
+    descriptor_limit_raise();
     json_object_seed(0);
 
     /* After a failure to start, the watchers of adopted VMs use both until the program exits. */

@@ -1,11 +1,9 @@
 #include "api/daemon/idempotency.h"
 
-#include <nettle/base16.h>
-#include <nettle/sha2.h>
-
 #include "api/daemon/bounds.h"
 #include "api/daemon/routes.h"
 #include "base/log.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "base/thread.h"
 
@@ -17,7 +15,7 @@ struct claim {
 };
 
 struct fingerprint {
-    char text[2 * SHA256_DIGEST_SIZE + 1];
+    char text[SHA256_DIGITS + 1];
 };
 
 static int hash_piece(const char *piece, size_t size, void *hash)
@@ -29,13 +27,11 @@ static int hash_piece(const char *piece, size_t size, void *hash)
 static struct fingerprint fingerprint_of(const struct request *request)
 {
     struct sha256_ctx hash;
-    uint8_t digest[SHA256_DIGEST_SIZE];
-    struct fingerprint fingerprint = {0};
+    struct fingerprint fingerprint;
     sha256_init(&hash);
     hash_piece(request->path, strlen(request->path) + 1, &hash);
     json_dump_callback(request->body, hash_piece, &hash, JSON_COMPACT | JSON_SORT_KEYS);
-    sha256_digest(&hash, sizeof digest, digest);
-    base16_encode_update(fingerprint.text, sizeof digest, digest);
+    sha256_finish(&hash, fingerprint.text);
     return fingerprint;
 }
 

@@ -1,16 +1,14 @@
 #include "api/daemon/idlers.h"
 
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "api/daemon/bounds.h"
+#include "base/io.h"
 #include "base/thread.h"
 
 size_t idlers_limit(void)
 {
-    struct rlimit descriptors = {RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    return MIN(descriptors.rlim_cur / 4, (rlim_t)LIMIT_IDLE_CONNECTIONS);
+    return MIN(descriptor_limit() / 4, (uint64_t)LIMIT_IDLE_CONNECTIONS);
 }
 
 void idlers_init(struct idlers *idlers, size_t limit)

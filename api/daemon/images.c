@@ -16,10 +16,9 @@
 #include "api/packed_image.h"
 #include "base/io.h"
 #include "base/log.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "base/thread.h"
-
-#define DIGEST_LENGTH 64
 
 #define FIND_REFERENCE                                                                             \
     "SELECT 1 FROM images WHERE digest = ?1 UNION ALL "                                            \
@@ -27,13 +26,13 @@
     "SELECT 1 FROM snapshots WHERE image_digest = ?1 LIMIT 1"
 
 struct file_name {
-    char text[DIGEST_LENGTH + sizeof ".ext4"];
+    char text[SHA256_DIGITS + sizeof ".ext4"];
 };
 
 static struct file_name file_name(const char *digest)
 {
     struct file_name name;
-    snprintf(name.text, sizeof name.text, "%.*s.ext4", DIGEST_LENGTH, digest);
+    snprintf(name.text, sizeof name.text, "%.*s.ext4", SHA256_DIGITS, digest);
     return name;
 }
 
@@ -158,7 +157,7 @@ struct error *images_add(struct store *store, const struct token *token, const c
 /* An image that the build has made. It enters the store when a VM first needs it. */
 struct built_in {
     char path[PATH_MAX];
-    char digest[DIGEST_LENGTH + 1]; /* empty if there is no such image */
+    char digest[SHA256_DIGITS + 1]; /* empty if there is no such image */
 };
 
 static struct error *find_built_in(const char *assets, const char *name, struct built_in *image)
@@ -172,8 +171,8 @@ static struct error *find_built_in(const char *assets, const char *name, struct 
     AUTO_CLOSE int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (fd < 0)
         return errno == ENOENT ? NULL : error_host(errno, "open \"%s.sha256\"", image->path);
-    if (read(fd, image->digest, DIGEST_LENGTH) < 0 ||
-        strspn(image->digest, "0123456789abcdef") != DIGEST_LENGTH)
+    if (read(fd, image->digest, SHA256_DIGITS) < 0 ||
+        strspn(image->digest, "0123456789abcdef") != SHA256_DIGITS)
         return error_host(0, "\"%s\" holds no SHA-256 digest", path);
     if (access(image->path, F_OK) < 0)
         snprintf(image->path, sizeof image->path, "%s/" ASSET_IMAGES "/%s.ext4" PACKED_IMAGE_SUFFIX,

@@ -1,11 +1,10 @@
 #include "api/daemon/kernels.h"
 
 #include <fcntl.h>
-#include <nettle/base16.h>
-#include <nettle/sha2.h>
 #include <sys/stat.h>
 
 #include "api/assets.h"
+#include "base/sha256.h"
 #include "base/text.h"
 
 #define KERNEL_BYTES_MAX (2 * GIB)
@@ -23,8 +22,7 @@ static bool hash_file(const char *path, char *digest)
     sha256_init(&hash);
     while ((count = read(fd, bytes, sizeof bytes)) > 0)
         sha256_update(&hash, (size_t)count, bytes);
-    sha256_digest(&hash, SHA256_DIGEST_SIZE, bytes);
-    base16_encode_update(digest, SHA256_DIGEST_SIZE, bytes);
+    sha256_finish(&hash, digest);
     return count == 0;
 }
 

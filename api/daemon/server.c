@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/resource.h>
 
 #include "api/daemon/bounds.h"
 #include "api/daemon/exchange.h"
 #include "api/daemon/idlers.h"
 #include "api/daemon/tls_door.h"
+#include "base/io.h"
 #include "base/thread.h"
 
 /* For headers and one piece of a body. The library clears it after each request. */
@@ -151,9 +151,7 @@ static void receive_tls(void *context, int fd, const struct sockaddr *peer, sock
 
 size_t server_token_connections(void)
 {
-    struct rlimit descriptors = {RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    return MIN(descriptors.rlim_cur / 8, (rlim_t)LIMIT_HTTP_CONNECTIONS);
+    return MIN(descriptor_limit() / 8, (uint64_t)LIMIT_HTTP_CONNECTIONS);
 }
 
 /* With `fd` -1, it serves the connections that it is handed. */

@@ -1,11 +1,10 @@
 #include "api/daemon/snapshot_digest.h"
 
-#include <nettle/base16.h>
-#include <nettle/sha2.h>
 #include <stdio.h>
 
 #include "base/io.h"
 #include "base/layer_map.h"
+#include "base/sha256.h"
 
 #define BUFFER_BYTES (256 * KIB)
 
@@ -73,11 +72,7 @@ struct error *snapshot_digest_compute(const struct open_chain *chain, const stru
     size_t state_size;
     TRY(layer_read_state(chain->memory[chain->depth - 1], &state, &state_size));
     sha256_update(&hash, state_size, state);
-
-    uint8_t bytes[SHA256_DIGEST_SIZE];
-    sha256_digest(&hash, sizeof bytes, bytes);
-    *digest = (struct snapshot_digest){0};
-    base16_encode_update(digest->text, sizeof bytes, bytes);
+    sha256_finish(&hash, digest->text);
     return NULL;
 }
 

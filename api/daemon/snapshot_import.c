@@ -13,11 +13,10 @@
 #include "api/daemon/snapshots.h"
 #include "api/daemon/vm_limits.h"
 #include "base/io.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "rootfs/import/import.h"
-
-#define DIGEST_LENGTH 64
 
 /* Headers and indexes travel too. The exact count against a quota comes at the end. */
 #define LAYER_OVERHEAD_BYTES (4 * MIB)
@@ -47,7 +46,7 @@ static const struct field kernel_fields[] = {
 
 static const struct field spec_fields[] = {
     {"image", FIELD_TEXT, 1, LIMIT_PATH_BYTES, .required = true},
-    {"image_digest", FIELD_TEXT, DIGEST_LENGTH, DIGEST_LENGTH, .required = true},
+    {"image_digest", FIELD_TEXT, SHA256_DIGITS, SHA256_DIGITS, .required = true},
     {"image_config", FIELD_OBJECT, .members = config_fields, .required = true},
     {"kernel", FIELD_OBJECT, .members = kernel_fields},
     {"env", FIELD_MAP, 0, LIMIT_BODY_BYTES, .required = true},
@@ -61,8 +60,8 @@ static const struct field spec_fields[] = {
 
 static const struct field manifest_fields[] = {
     {"format", FIELD_INTEGER, PARCEL_FORMAT, PARCEL_FORMAT},
-    {"digest", FIELD_TEXT, DIGEST_LENGTH, DIGEST_LENGTH, .required = true},
-    {"base", FIELD_TEXT, DIGEST_LENGTH, DIGEST_LENGTH},
+    {"digest", FIELD_TEXT, SHA256_DIGITS, SHA256_DIGITS, .required = true},
+    {"base", FIELD_TEXT, SHA256_DIGITS, SHA256_DIGITS},
     {"has_image", FIELD_BOOLEAN},
     {"name", FIELD_NAME},
     {"labels", FIELD_MAP, 0, LIMIT_LABEL_BYTES, .required = true},
@@ -128,7 +127,7 @@ static struct error *check_manifest(struct arrival *arrival)
     if (error)
         return error_input("invalid_archive", "the archive's manifest: %s", error->message);
     TRY(spec_read(json_object_get(arrival->manifest, "spec"), &arrival->spec));
-    if (strspn(arrival->spec.image_digest, "0123456789abcdef") != DIGEST_LENGTH)
+    if (strspn(arrival->spec.image_digest, "0123456789abcdef") != SHA256_DIGITS)
         return error_input("invalid_archive",
                            "the archive's manifest: \"image_digest\" is not a digest");
     TRY(spec_check_savable(&arrival->spec));

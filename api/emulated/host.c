@@ -7,7 +7,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <time.h>
@@ -89,16 +88,6 @@ static struct error *catch_signals(struct host *host)
     return NULL;
 }
 
-/* Each connection takes a descriptor here, and each file open on a share takes one in QEMU. */
-static size_t raise_descriptor_limit(void)
-{
-    struct rlimit limit = {0};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    return limit.rlim_cur;
-}
-
 static struct error *open_standard_stream(struct host *host, int number)
 {
     bool input = number == STDIN_FILENO;
@@ -136,7 +125,9 @@ static struct error *boot(struct host *host)
     TRY(add_inheritance(options->plan));
     TRY(initramfs_create(options->assets, options->plan, &initramfs));
     TRY(catch_signals(host));
-    host->stream_limit = MIN(TUNNEL_MAX_STREAMS, raise_descriptor_limit() / 2);
+    /* Each connection takes a descriptor here, and each open file of a share takes one in QEMU. */
+    descriptor_limit_raise();
+    host->stream_limit = MIN(TUNNEL_MAX_STREAMS, descriptor_limit() / 2);
     for (size_t i = 0; i < options->listener_count; i++)
         if (fcntl(options->listeners[i], F_SETFL, O_NONBLOCK) < 0)
             return error_host(errno, "prepare the listening socket");

@@ -3,10 +3,10 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "base/sha256.h"
 #include "base/text.h"
 #include "rootfs/import/platform.h"
 
-#define SHA256_DIGITS 64
 #define LISTING_BYTES_MAX 1000 /* of names or platforms in a message */
 
 struct choice {

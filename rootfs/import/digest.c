@@ -5,6 +5,7 @@
 #include <nettle/base16.h>
 
 #include "base/io.h"
+#include "base/sha256.h"
 #include "base/text.h"
 
 #define IMAGE_DIGEST_PREFIX "cloche-image-1\n"
@@ -86,10 +87,6 @@ struct error *import_digest(int fd, struct image_digest *digest)
         end = MIN(align_up((uint64_t)hole, BLOCK_BYTES), size);
         TRY(hash_range(&hash, fd, align_down((uint64_t)data, BLOCK_BYTES), end));
     }
-
-    uint8_t sum[SHA256_DIGEST_SIZE];
-    sha256_digest(&hash, sizeof sum, sum);
-    *digest = (struct image_digest){0};
-    base16_encode_update(digest->text, sizeof sum, sum);
+    sha256_finish(&hash, digest->text);
     return NULL;
 }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <nettle/base16.h>
-#include <nettle/sha2.h>
 #include <poll.h>
 #include <search.h>
 #include <sys/eventfd.h>
@@ -13,6 +12,7 @@
 #include "api/daemon/bounds.h"
 #include "api/daemon/images.h"
 #include "base/log.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "base/thread.h"
 
@@ -39,12 +39,10 @@ struct hash {
 static struct hash hash_of(const char *text)
 {
     struct sha256_ctx context;
-    uint8_t digest[SHA256_DIGEST_SIZE];
-    struct hash hash = {0};
+    struct hash hash;
     sha256_init(&context);
     sha256_update(&context, strlen(text), (const uint8_t *)text);
-    sha256_digest(&context, sizeof digest, digest);
-    base16_encode_update(hash.text, sizeof digest, digest);
+    sha256_finish(&context, hash.text);
     return hash;
 }
 
