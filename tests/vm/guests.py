@@ -22,6 +22,20 @@ def with_probe(vm):
     return vm
 
 
+def cloud_kernel(directory):
+    """The fields that boot Debian's cloud kernel. Packs its drivers in `directory`."""
+    cloud = BUILD / "share/test/cloud-kernel"
+    drivers = "virtio*", "vsock*", "vmw_vsock_virtio*", "*failover*", "rng-core*", "pvpanic*"
+    modules = [path for name in drivers for path in (cloud / "modules").rglob(f"{name}.ko*")]
+    assert any("virtio_mmio" in path.name for path in modules)
+    subprocess.run(["cp", *modules, directory], check=True)
+    names = "\n".join(path.name for path in modules).encode()
+    pack = ["busybox", "cpio", "-o", "-H", "newc", "-F", "initrd"]
+    subprocess.run(pack, input=names, cwd=directory, check=True)
+    files = {"kernel": str(cloud / "vmlinuz"), "initrd": str(directory / "initrd")}
+    return {**files, "cmdline": "quiet", "boot_timeout_ms": 240_000}
+
+
 def runs(tags):
     """A list of page tags, as `probe stamps` prints it."""
     return " ".join(f"{tag}*{len(list(run))}" for tag, run in itertools.groupby(tags)) + "\n"

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.vm.foreign import assert_refused
-from tests.vm.guests import reset, snapshot_and_its_memory, with_probe
+from tests.vm.guests import cloud_kernel, reset, snapshot_and_its_memory, with_probe
 
 MIDR_EL1 = 0x6030_0000_0013_C000
 TIMER_INTERRUPT = 1 << 27
@@ -21,9 +21,9 @@ def assert_dtc_reads_the_device_tree(vm):
     assert b'compatible = "microsoft,vmgenid"' in result.stdout
 
 
-def test_a_guest_boots_runs_restores_and_resets(start_daemon):
-    """The one that every run of scripts/test includes."""
-    vm = start_daemon().create(vcpus=2, memory_mib=64, cold=True)
+def test_a_guest_boots_runs_restores_and_resets(start_daemon, tmp_path):
+    """The one that every run of scripts/test includes, with a kernel that need not be built."""
+    vm = start_daemon().create(vcpus=2, **cloud_kernel(tmp_path))
     assert vm.run("uname -m; nproc; echo kept | tee /file > /dev/shm/file") == "aarch64\n2\n"
     assert_dtc_reads_the_device_tree(vm)
     assert "seccomp" in vm.describe()["confinement"]["in_force"]

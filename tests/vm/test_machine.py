@@ -2,16 +2,12 @@
 
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.vm.cloche import BUILD, SOAK
-from tests.vm.guests import with_probe
-
-CLOUD = BUILD / "share/test/cloud-kernel"
-MODULES = "virtio*", "vsock*", "vmw_vsock_virtio*", "*failover*", "rng-core*", "pvpanic*"
+from tests.vm.guests import cloud_kernel, with_probe
 
 
 def test_a_compressed_kernel_boots_with_the_operators_command_line(daemon):
@@ -20,17 +16,7 @@ def test_a_compressed_kernel_boots_with_the_operators_command_line(daemon):
 
 
 def test_debians_cloud_kernel_boots_restores_and_panics(daemon, tmp_path):
-    modules = [str(path) for name in MODULES for path in (CLOUD / "modules").rglob(f"{name}.ko*")]
-    assert any("virtio_mmio" in path for path in modules)
-    initrd = tmp_path / "initrd"
-    subprocess.run(["cp", *modules, tmp_path], check=True)
-    names = "\n".join(Path(path).name for path in modules).encode()
-    pack = ["busybox", "cpio", "-o", "-H", "newc", "-F", initrd]
-    subprocess.run(pack, input=names, cwd=tmp_path, check=True)
-
-    vm = daemon.create(
-        kernel=str(CLOUD / "vmlinuz"), initrd=str(initrd), cmdline="quiet", boot_timeout_ms=240_000
-    )
+    vm = daemon.create(**cloud_kernel(tmp_path))
     assert re.fullmatch(r"6\.12\..*-cloud-(amd|arm)64\n", vm.run("uname -r; echo kept > /file"))
     copy = daemon.create(snapshot=vm.snapshot()["id"])
     assert copy.run("cat /file") == "kept\n"
