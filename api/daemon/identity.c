@@ -10,6 +10,8 @@
 #include "gateway/protocol/control.h"
 
 #define ENTROPY_BYTES 64
+#define CLOCK_LAG_MAX_US 500000
+#define CLOCK_TRIES 3
 
 static struct error *begin(struct vm *vm, int64_t timeout_ms, struct agent_call **call)
 {
@@ -100,12 +102,25 @@ static struct error *send_own(struct vm *vm, int64_t timeout_ms)
     return finish(call);
 }
 
+/* The guest's clock stays behind by as long as the message took, which on a busy host is seconds.
+ */
+static struct error *send_until_prompt(struct vm *vm, int64_t timeout_ms)
+{
+    for (int try = 0; try < CLOCK_TRIES; try++) {
+        uint64_t start_us = monotonic_us();
+        TRY(send_own(vm, timeout_ms));
+        if (monotonic_us() - start_us <= CLOCK_LAG_MAX_US)
+            break;
+    }
+    return NULL;
+}
+
 struct error *identity_send(struct vm *vm, int64_t timeout_ms)
 {
     pthread_mutex_lock(&vm->lock);
     unsigned version = vm->secrets_version;
     pthread_mutex_unlock(&vm->lock);
-    TRY(send_own(vm, timeout_ms));
+    TRY(send_until_prompt(vm, timeout_ms));
     HOLD(&vm->lock);
     vm->takes_calls = true;
     vm->secrets_version_told = version;

@@ -46,6 +46,21 @@ def test_a_late_restore_has_the_hosts_time_and_goes_on_with_its_own_uptime(daemo
         assert not re.search("lockup|stall|unstable", guest.run("probe progress; dmesg"))
 
 
+def test_a_copy_that_is_slow_to_listen_still_gets_the_hosts_time(daemon):
+    vm = daemon.create()
+    vm.start(
+        """until [ -e /go ]; do sleep 0.1; done; sleep 1
+        mkdir /sys/fs/cgroup/ice; cd /sys/fs/cgroup/ice; echo 1 > cgroup.procs
+        echo 1 > cgroup.freeze; echo frozen > /dev/console; sleep 6; echo 0 > cgroup.freeze"""
+    )
+    vm.write("/go", b"")
+    wait_for(lambda: "frozen" in vm.console(), "the agent to stand still")
+    vm.pause()
+    copy = daemon.create(snapshot=vm.snapshot()["id"])
+    before = time.time()
+    assert before - 1.5 < int(copy.run("date +%s")) < time.time() + 1
+
+
 def test_timers_fire_on_every_vcpu_after_each_of_200_restores(daemon):
     vm = with_probe(daemon.create(vcpus=2, memory_mib=128))
     vm.run("probe work sleep")
