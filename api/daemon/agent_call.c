@@ -11,8 +11,11 @@
 #include "base/text.h"
 #include "base/thread.h"
 
-/* A dying VM's connections close a moment before the watcher learns why. */
-#define NEWS_OF_DEATH_US 1000000
+/*
+ * A dying VM's connections close before the watcher can tell why: the guest has yet to finish its
+ * shutdown, and its process to give back its memory. A sound agent hangs up for no other reason.
+ */
+#define NEWS_OF_DEATH_US 10000000
 
 /* The caller holds the VM's lock. */
 static struct error *interrupted(const struct vm *vm)

@@ -82,6 +82,14 @@ def test_a_guest_can_stop_itself(ready, daemon, command, reason):
         vm.request("POST", route, body).expect_error(409, "vm_not_running")
 
 
+def test_a_call_learns_of_a_reboot_that_comes_seconds_after_its_connection_was_cut(ready, daemon):
+    vm = daemon.create(snapshot=ready)
+    cut = "cd /sys/bus/virtio/drivers/vmw_vsock* && echo virtio* > unbind"
+    vm.start(f"until [ -e /called ]; do sleep 0.1; done; {cut} && sleep 2 && reboot -f")
+    answer = vm.request("POST", "/exec", {"cmd": "touch /called; sleep 1000"})
+    assert "reboot" in answer.expect_error(502, "vm_died")
+
+
 def test_calls_on_a_vm_whose_process_was_killed_are_502(ready, daemon):
     vm = daemon.create(snapshot=ready)
     with vm.events("sleep 1000") as events:
