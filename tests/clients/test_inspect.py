@@ -21,10 +21,18 @@ NOT_AS_ROOT = {
     "test_write_binary_file_without_permissions",
 }
 
+# The checks give adduser 10 s to make their account. Debian's, in Perl, can take an emulated host
+# longer than that.
+ADDUSER = """#!/bin/sh
+for name; do :; done
+[ "$name" = --help ] || exec useradd --create-home "$name"
+"""
+
 
 @pytest.fixture(scope="module")
 async def sandbox(shared_daemon):
     environments = await ClocheSandbox.sample_init("checks", ClocheConfig(memory_mib=512), {})
+    await environments["default"].write_file("/usr/sbin/adduser", ADDUSER)
     yield environments["default"]
     await ClocheSandbox.sample_cleanup("checks", None, environments, False)
 
