@@ -247,7 +247,10 @@ class Vm:
         return self.describe()
 
     def exec(self, cmd=None, **fields):
-        return self.request("POST", "/exec", {"cmd": cmd, **fields}).expect(200)
+        answer = self.request("POST", "/exec", {"cmd": cmd, **fields})
+        if answer.status == 502:
+            print(self.request("GET", "/console").body[-8000:].decode(errors="replace"))
+        return answer.expect(200)
 
     def run(self, cmd=None, **fields):
         """The standard output of a command that must succeed."""
