@@ -150,15 +150,18 @@ class Daemon:
         connection.request(method, url, content, {**self.headers, **(headers or {})})
         return connection
 
-    def request(self, method, route, body=None, **options):
+    def request(self, method, route, body=None, *, patience_s=PATIENCE_S, **options):
         with contextlib.closing(self.send(method, route, body, **options)) as connection:
+            connection.sock.settimeout(patience_s)
             response = connection.getresponse()
             answer = Answer(response.status, response.getheader("Content-Type"), response.read())
         specification.check_answer(method, route, answer)
         return answer
 
     def create(self, **fields):
-        return Vm(self, self.request("POST", "/v1/vms", fields).expect(201))
+        """Outwaits a boot_timeout_ms, since the daemon's error has the guest's console."""
+        patience_s = PATIENCE_S + fields.get("boot_timeout_ms", 0) / 1000
+        return Vm(self, self.request("POST", "/v1/vms", fields, patience_s=patience_s).expect(201))
 
     def list(self, kind="vms", **query):
         return self.request("GET", f"/v1/{kind}", query=query).expect(200)[kind]
