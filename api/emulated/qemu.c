@@ -24,8 +24,13 @@
  */
 #define FIRST_SOUND_VERSION 10
 
-/* Self-tests and hardening cost much under emulation, and this kernel guards nothing. */
-#define SPEED_ARGUMENTS "mitigations=off init_on_alloc=0 rodata=off cryptomgr.notests"
+/*
+ * Self-tests and hardening cost much under emulation, and this kernel guards nothing. Random
+ * addresses cost most: QEMU translates a program anew for each address that it runs at.
+ */
+#define SPEED_ARGUMENTS                                                                            \
+    "mitigations=off init_on_alloc=0 rodata=off cryptomgr.notests norandmaps "                     \
+    "hardened_usercopy=off"
 
 static const struct board {
     const char *architecture;

@@ -36,6 +36,7 @@ def test_the_host_has_what_vm_tests_need_and_shares_only_the_current_directory(w
         ls /sys/class/net; cat /sys/class/net/lo/carrier
         ip netns add test; ip -n test tuntap add mode tap
         unshare --user true
+        [ "$(grep libc /proc/self/maps)" = "$(grep libc /proc/self/maps)" ]
         # Interrupts keep coming while nothing is sent, in case QEMU has overlooked one.
         interrupts() {{ grep 'virtio0-' /proc/interrupts; }}
         for _ in 1 2 3; do before=$(interrupts); sleep 1; [ "$(interrupts)" != "$before" ]; done

@@ -18,6 +18,7 @@
 #include <sys/syscall.h>
 
 #include "api/emulated/plan.h"
+#include "base/io.h"
 
 #define NEW_ROOT "/root"
 #define LINK_DEVICE "/dev/vport0p1"
@@ -50,6 +51,28 @@ static struct error *mount_at(const char *root, const char *path, const char *so
     return NULL;
 }
 
+/*
+ * Checking the signatures would take a fifth of the boot, and the kernel itself comes from the
+ * same directory unchecked. Without the mark that ends the file, a module counts as unsigned.
+ */
+static struct error *load_module(const char *path)
+{
+    static const char mark[] = "~Module signature appended~\n";
+    const size_t mark_size = sizeof(mark) - 1;
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return error_host(errno, "open it");
+    uint64_t size = 0;
+    TRY(file_size(fd, &size));
+    AUTO_FREE char *module = malloc(size);
+    if (!module)
+        return error_no_memory();
+    TRY(read_all(fd, module, size));
+    if (size > mark_size && memcmp(module + size - mark_size, mark, mark_size) == 0)
+        size -= mark_size;
+    return syscall(SYS_init_module, module, size, "") < 0 ? error_host(errno, "link it") : NULL;
+}
+
 /* Their names put them in the order of their dependencies. */
 static struct error *load_modules(void)
 {
@@ -57,11 +80,8 @@ static struct error *load_modules(void)
     if (glob("/modules/*.ko", 0, NULL, &modules) != 0)
         return error_host(0, "the initramfs has no modules");
     struct error *error = NULL;
-    for (char **path = modules.gl_pathv; *path && !error; path++) {
-        AUTO_CLOSE int fd = open(*path, O_RDONLY | O_CLOEXEC);
-        if (fd < 0 || syscall(SYS_finit_module, fd, "", 0) < 0)
-            error = error_host(errno, "load %s", *path);
-    }
+    for (char **path = modules.gl_pathv; *path && !error; path++)
+        error = error_wrap(load_module(*path), "load %s", *path);
     globfree(&modules);
     return error;
 }
