@@ -63,19 +63,29 @@ def _content(operation, status):
     }
 
 
+@functools.cache
+def _operation(method, path):
+    keys = (key for key, pattern in _patterns().items() if pattern.fullmatch(path))
+    return next((key for key in keys if key[0] == method), None)
+
+
+@functools.lru_cache(maxsize=64)
+def _validate(operation, status, media, line):
+    """Tests get the same answer again and again, and emulation makes the validator slow."""
+    _content(operation, status)[media].validate(json.loads(line))
+
+
 def check_answer(method, url, answer):
     path = url.partition("?")[0]
-    matches = [
-        key for key, pattern in _patterns().items() if key[0] == method and pattern.fullmatch(path)
-    ]
-    if not matches:
+    operation = _operation(method, path)
+    if not operation:
         assert answer.status in (404, 405), f"{method} {path} is not documented"
         return
-    content = _content(matches[0], answer.status)
+    content = _content(operation, answer.status)
     if not content:
         assert answer.body == b""
         return
-    validator = content[answer.content_type.partition(";")[0]]
-    if validator:
+    media = answer.content_type.partition(";")[0]
+    if content[media]:
         for line in answer.body.splitlines():
-            validator.validate(json.loads(line))
+            _validate(operation, answer.status, media, line)

@@ -29,6 +29,7 @@ class Host(Daemon):
         listeners = "--token-socket", self.token_socket, "--listen", f"{LOOPBACK}:{PORT}", *tls
         resolver = "--resolver", f"{LOOPBACK}:5353"
         super().__init__(directory, *listeners, *resolver, *arguments, **settings)
+        self.primed()
 
     def running(self, **options):
         return running(self, (LOOPBACK, 5353), **options)

@@ -1,12 +1,16 @@
 """The tests' view of Cloche: a daemon's process, its API over the Unix socket, and a VM."""
 
+import atexit
 import contextlib
+import functools
 import http.client
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -115,6 +119,19 @@ class Daemon:
         serve = [self.program, "serve", "--accel", "kvm", "--quiet"]
         return [*serve, *places, *ending, *self.arguments]
 
+    def primed(self):
+        """Gives its state the boot snapshots of the usual sizes, so that no first VM has to boot.
+
+        Primed daemons share those files: a test that damages or counts files takes a new state.
+        """
+        template = _state_with_boot_snapshots()
+        self.state.mkdir(mode=0o700)
+        for name in "images", "layers":
+            shutil.copytree(template / name, self.state / name, copy_function=os.link)
+        for database in template.glob("state.db*"):
+            shutil.copy(database, self.state)
+        return self
+
     def start(self, **options):
         """Takes more options of subprocess.Popen."""
         self.process = subprocess.Popen(self.command, stdin=subprocess.DEVNULL, **options)
@@ -218,6 +235,19 @@ class Daemon:
             check=False,
             **options,
         )
+
+
+@functools.cache
+def _state_with_boot_snapshots():
+    directory = Path(tempfile.mkdtemp(prefix="cloche-"))
+    atexit.register(shutil.rmtree, directory)
+    daemon = Daemon(directory).start()
+    try:
+        for memory_mib in 64, 128, 256:
+            daemon.create(memory_mib=memory_mib).destroy()
+    finally:
+        daemon.stop()
+    return daemon.state
 
 
 class Vm:

@@ -16,7 +16,7 @@ collect_ignore = [f"test_{name}.py" for name in ("x86_64", "aarch64") if name !=
 
 @pytest.fixture(scope="session")
 def _shared_daemon(tmp_path_factory):
-    daemon = Daemon(tmp_path_factory.mktemp("daemon"), spares=True).start()
+    daemon = Daemon(tmp_path_factory.mktemp("daemon"), spares=True).primed().start()
     yield daemon
     daemon.stop()
 
@@ -47,9 +47,10 @@ def start_daemon(tmp_path):
     """Starts a daemon of the test's own, to restart, kill or count; takes more of its arguments."""
     started = []
 
-    def start(*arguments, directory=tmp_path, **settings):
-        started.append(Daemon(directory, *arguments, **settings))
-        return started[-1].start()
+    def start(*arguments, directory=tmp_path, primed=False, **settings):
+        daemon = Daemon(directory, *arguments, **settings)
+        started.append(daemon.primed() if primed else daemon)
+        return daemon.start()
 
     yield start
     for daemon in started:

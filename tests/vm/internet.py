@@ -217,5 +217,5 @@ def running(daemon, resolver_at, **options):
 
 
 def with_own_resolver(directory, *arguments, **options):
-    daemon = Daemon(directory, "--resolver", f"{LOOPBACK}:5353", *arguments)
+    daemon = Daemon(directory, "--resolver", f"{LOOPBACK}:5353", *arguments).primed()
     return running(daemon, (LOOPBACK, 5353), **options)

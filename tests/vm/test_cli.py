@@ -151,7 +151,7 @@ def test_run_cleans_up_after_ctrl_c_a_kill_or_a_closed_pipe(alone, ending, statu
 
 
 def test_an_mcp_session_outlives_a_restart_of_the_daemon(start_daemon):
-    daemon = start_daemon(on_exit="keep")
+    daemon = start_daemon(on_exit="keep", primed=True)
     command = [CLOCHE, "mcp", "-m", "64m", "--socket", daemon.socket]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         for script, said in ("echo kept > /note", ""), ("cat /note", "kept\n"):

@@ -143,7 +143,7 @@ def test_sigterm_ends_a_vms_process_and_its_cgroup_goes_too(vm):
 
 
 def test_the_cgroup_of_a_vm_that_died_with_its_daemon_is_swept(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     dead, kept = daemon.create(), daemon.create()
     cgroups = [cgroup_of(vm.pid) for vm in (dead, kept)]
     daemon.stop(signal.SIGKILL)
@@ -158,7 +158,7 @@ def test_the_cgroup_of_a_vm_that_died_with_its_daemon_is_swept(start_daemon):
 
 def test_a_process_cannot_pass_its_disk_off_as_a_sealed_layer(start_daemon):
     """What it says at its adoption is made untrue by changing the daemon's records."""
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     liar = daemon.create()
     first = liar.snapshot()
     [older] = (daemon.state / "vms" / liar.id).glob("on-*")

@@ -8,13 +8,13 @@ import subprocess
 import time
 from pathlib import Path
 
-from tests.vm.cloche import Connection, Daemon, process_exists, wait_for
+from tests.vm.cloche import SOAK, Connection, Daemon, process_exists, wait_for
 
 
 def test_the_socket_is_private_and_a_second_daemon_is_refused(start_daemon, tmp_path):
     directory = tmp_path / ("long" * 20) / ("path" * 20)
     directory.mkdir(parents=True)
-    first = start_daemon(directory=directory)
+    first = start_daemon(directory=directory, primed=True)
     assert stat.S_IMODE(first.socket.stat().st_mode) == 0o600
 
     for place, cause in ("state", "another daemon"), ("socket", "another program listens"):
@@ -103,7 +103,7 @@ def switches(pid):
 
 
 def test_neither_daemon_nor_agent_wakes_while_idle(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     vm = daemon.create()
     vm.start("sleep 1000")
     count = "cat /proc/1/task/*/status | grep ctxt"
@@ -115,7 +115,7 @@ def test_neither_daemon_nor_agent_wakes_while_idle(start_daemon):
     assert vm.wait(process)["exit_code"] == 0
 
 
-def test_a_hundred_cycles_leave_no_process_descriptor_or_file(start_daemon):
+def test_cycles_of_create_exec_and_destroy_leave_no_process_descriptor_or_file(start_daemon):
     daemon = start_daemon()
 
     def holdings():
@@ -130,7 +130,7 @@ def test_a_hundred_cycles_leave_no_process_descriptor_or_file(start_daemon):
     # The first VM of a kind leaves its image and its boot snapshot.
     daemon.create(memory_mib=64).destroy()
     before, pids = wait_for(holdings, "the last connection to close"), []
-    for cycle in range(100):
+    for cycle in range(100 if SOAK else 20):
         with daemon.create(memory_mib=64, cold=cycle % 10 == 0) as vm:
             assert vm.run(f"echo {cycle}") == f"{cycle}\n"
             pids.append(vm.pid)

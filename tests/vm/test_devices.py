@@ -26,7 +26,7 @@ both_sizes = pytest.mark.parametrize("vcpus", [1, 2])
 @pytest.fixture(scope="module")
 def _tap_daemon(tmp_path_factory):
     with tap_namespace():
-        daemon = Daemon(tmp_path_factory.mktemp("tap"), spares=True).start()
+        daemon = Daemon(tmp_path_factory.mktemp("tap"), spares=True).primed().start()
         yield daemon
         daemon.stop()
 

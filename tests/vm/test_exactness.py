@@ -61,10 +61,10 @@ def test_a_copy_that_is_slow_to_listen_still_gets_the_hosts_time(daemon):
     assert before - 1.5 < int(copy.run("date +%s")) < time.time() + 1
 
 
-def test_timers_fire_on_every_vcpu_after_each_of_200_restores(daemon):
+def test_timers_fire_on_every_vcpu_after_each_restore(daemon):
     vm = with_probe(daemon.create(vcpus=2, memory_mib=128))
     vm.run("probe work sleep")
-    for _ in range(200):
+    for _ in range(200 if SOAK else 25):
         snapshot = vm.snapshot(durable=False)
         vm.destroy()
         vm = daemon.create(snapshot=snapshot["id"])
@@ -108,7 +108,7 @@ def test_port_output_cut_by_a_save_is_neither_repeated_nor_dropped(daemon):
 def test_work_cut_by_snapshots_resets_and_forks_comes_out_right(daemon, work):
     vm = with_probe(daemon.create(vcpus=2, memory_mib=128))
     vm.run(f"probe work {work}")
-    for round_ in range(8):
+    for round_ in range(8 if SOAK else 4):
         vm.snapshot(durable=False, live=round_ % 2 == 1)
         assert vm.run("probe progress") == "2\n"
         reset(vm)

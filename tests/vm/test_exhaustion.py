@@ -189,7 +189,7 @@ def descriptor_limit(count):
 
 
 def test_without_descriptors_new_vms_are_refused_and_none_is_lost(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     daemon.stop()
     daemon.start(preexec_fn=descriptor_limit(110))
     first = marked_vm(daemon, 1)

@@ -22,7 +22,7 @@ def send(daemon, archive, **query):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    daemon = Daemon(tmp_path_factory.mktemp("source")).start()
+    daemon = Daemon(tmp_path_factory.mktemp("source")).primed().start()
     vm = with_probe(daemon.create(memory_mib=64, env={"COLOUR": "green"}))
     for tag, name in enumerate(("first", "second", "third"), 1):
         vm.run(f"probe stamp /dev/shm/file {tag} 9 {tag}")

@@ -146,7 +146,7 @@ def test_a_download_that_the_vm_does_not_survive_is_visibly_incomplete(daemon):
 
 
 def test_a_large_file_streams_both_ways_through_a_small_daemon(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     vm, mebibytes = daemon.create(), 1024 if SOAK else 64
     block = random.Random(2).randbytes(1 << 20)
 

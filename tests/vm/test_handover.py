@@ -40,7 +40,7 @@ def assert_the_cut_call_goes_on(vm):
 
 
 def test_by_default_sigterm_suspends_and_the_next_daemon_resumes_what_ran(start_daemon):
-    daemon = start_daemon(on_exit=None)
+    daemon = start_daemon(on_exit=None, primed=True)
     running, paused, asleep = (daemon.create(name=name) for name in ("running", "paused", "asleep"))
     for vm in running, paused, asleep:
         vm.run("hostname > /dev/shm/memory; hostname > /disk")
@@ -83,7 +83,7 @@ def test_a_vm_with_a_writable_drive_is_suspended_and_needs_it_unchanged(start_da
 def test_a_vm_that_cannot_be_suspended_is_left_running(start_daemon, tmp_path, capfd):
     drive = tmp_path / "drive"
     drive.write_bytes(b"data" * 1024)
-    daemon = start_daemon(on_exit="suspend")
+    daemon = start_daemon(on_exit="suspend", primed=True)
     stuck = daemon.create(name="stuck", drives=[{"path": str(drive), "read_only": True}])
     drive.unlink()
     daemon.process.terminate()

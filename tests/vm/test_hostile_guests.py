@@ -19,7 +19,7 @@ def kibibytes(pid, name):
 
 @pytest.fixture(scope="module")
 def bystander(tmp_path_factory):
-    daemon = Daemon(tmp_path_factory.mktemp("hostile")).start()
+    daemon = Daemon(tmp_path_factory.mktemp("hostile")).primed().start()
     yield marked_vm(daemon, 1)
     daemon.stop()
 

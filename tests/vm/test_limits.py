@@ -46,7 +46,7 @@ def seconds(action, *arguments):
 
 
 def test_limits_are_the_vms_own_through_reset_fork_suspend_and_a_restart(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     vm = daemon.create()
     assert vm.created["limits"] == DEFAULTS
     assert control_files(vm) == ["200000 100000", str(640 * MIB), "11"]
@@ -135,7 +135,7 @@ def test_a_throttled_disk_holds_up_neither_a_snapshot_nor_the_lifting_of_its_lim
 
 def test_the_network_keeps_to_its_rates(start_daemon):
     with tap_namespace():
-        vm = with_probe(start_daemon().create(network=TAP))
+        vm = with_probe(start_daemon(primed=True).create(network=TAP))
         vm.run("probe echo tcp 7; probe echo udp 7")
         limit(vm, network_bytes_per_s=256 * KIB)
         stream = socket.create_connection((GUEST_ADDRESS, 7), PATIENCE_S)

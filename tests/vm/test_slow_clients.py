@@ -35,7 +35,7 @@ def limits(daemon):
 
 
 def test_a_silent_client_is_dropped_and_one_that_waits_for_the_guest_is_not(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     vm = daemon.create(memory_mib=64)
     daemon.arguments = ("--client-timeout", "3")
     daemon.restart(signal.SIGKILL)
@@ -68,7 +68,7 @@ def test_a_silent_client_is_dropped_and_one_that_waits_for_the_guest_is_not(star
 
 
 def test_idle_clients_cannot_take_all_descriptors(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     daemon.stop()
     daemon.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128)))
     assert limits(daemon)["idle_connections"] == 32

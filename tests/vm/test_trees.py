@@ -208,7 +208,7 @@ def test_vms_of_a_kind_share_one_boot_but_no_identity(start_daemon):
 
 
 def test_a_suspended_vm_has_no_process_and_comes_back_at_the_next_call(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     vm = daemon.create()
     vm.run("echo kept > /file; echo before > /dev/console")
     with ThreadPoolExecutor() as pool:

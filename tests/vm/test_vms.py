@@ -172,7 +172,7 @@ def test_disk_mib_gives_room_that_costs_nothing_until_it_is_written(daemon):
 
 
 def test_a_create_that_the_host_cannot_hold_is_a_429_that_says_why(start_daemon):
-    daemon = start_daemon("--max-vms", "2", "--max-memory-mib", "300")
+    daemon = start_daemon("--max-vms", "2", "--max-memory-mib", "300", primed=True)
 
     def refusal(**fields):
         return daemon.request("POST", "/v1/vms", fields).expect_error(429, "host_full")
