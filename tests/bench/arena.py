@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import shutil
 from functools import cached_property
 
 from tests.bench.cloche import Cloche
@@ -65,8 +66,13 @@ class Arena(contextlib.ExitStack):
         [path] = (self.cloche.state / "images").iterdir()
         return path
 
+    @cached_property
+    def firecracker(self):
+        """A copy: an emulated host would read a program in the checkout anew at each start."""
+        return shutil.copy(self.options.firecracker, self.directory / "firecracker")
+
     def add_firecracker(self, engine="Sync"):
-        return self._add(Firecracker, self.image, self.options.firecracker, engine)
+        return self._add(Firecracker, self.image, self.firecracker, engine)
 
     def add_qemu(self):
         return self._add(Qemu, self.image)
