@@ -33,18 +33,6 @@ struct init {
     bool has_time;
 };
 
-static struct error *read_plan(struct buffer *plan)
-{
-    AUTO_CLOSE int fd = open("/" PLAN_FILE, O_RDONLY | O_CLOEXEC);
-    uint64_t size = 0;
-    TRY(file_size(fd, &size));
-    uint8_t *end = buffer_reserve(plan, size);
-    if (!end)
-        return error_no_memory();
-    plan->size = size;
-    return read_all(fd, end, size);
-}
-
 static int connect_to_command(const struct init *init, uint32_t index)
 {
     const char *path = NULL;
@@ -210,7 +198,7 @@ static struct error *open_channels(struct init *init, int link)
 static struct error *run(struct init *init)
 {
     int link = -1;
-    TRY(read_plan(&init->plan));
+    TRY(system_read_file("/" PLAN_FILE, &init->plan));
     TRY(system_start(&init->plan, &link));
     TRY(open_channels(init, link));
     TRY(start_command(init));

@@ -51,6 +51,20 @@ static struct error *mount_at(const char *root, const char *path, const char *so
     return NULL;
 }
 
+struct error *system_read_file(const char *path, struct buffer *content)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return error_host(errno, "open %s", path);
+    uint64_t size = 0;
+    TRY(file_size(fd, &size));
+    uint8_t *end = buffer_reserve(content, size);
+    if (!end)
+        return error_no_memory();
+    content->size = size;
+    return read_all(fd, end, size);
+}
+
 /*
  * Checking the signatures would take a fifth of the boot, and the kernel itself comes from the
  * same directory unchecked. Without the mark that ends the file, a module counts as unsigned.
@@ -59,18 +73,14 @@ static struct error *load_module(const char *path)
 {
     static const char mark[] = "~Module signature appended~\n";
     const size_t mark_size = sizeof(mark) - 1;
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return error_host(errno, "open it");
-    uint64_t size = 0;
-    TRY(file_size(fd, &size));
-    AUTO_FREE char *module = malloc(size);
-    if (!module)
-        return error_no_memory();
-    TRY(read_all(fd, module, size));
-    if (size > mark_size && memcmp(module + size - mark_size, mark, mark_size) == 0)
+    AUTO_BUFFER struct buffer module = {0};
+    TRY(system_read_file(path, &module));
+    size_t size = module.size;
+    if (size > mark_size && memcmp(module.data + size - mark_size, mark, mark_size) == 0)
         size -= mark_size;
-    return syscall(SYS_init_module, module, size, "") < 0 ? error_host(errno, "link it") : NULL;
+    if (syscall(SYS_init_module, module.data, size, "") < 0)
+        return error_host(errno, "link it");
+    return NULL;
 }
 
 /* Their names put them in the order of their dependencies. */
