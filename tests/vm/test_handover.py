@@ -83,7 +83,7 @@ def test_a_vm_with_a_writable_drive_is_suspended_and_needs_it_unchanged(start_da
 def test_a_vm_that_cannot_be_suspended_is_left_running(start_daemon, tmp_path, capfd):
     drive = tmp_path / "drive"
     drive.write_bytes(b"data" * 1024)
-    daemon = start_daemon(on_exit="suspend", primed=True)
+    daemon = start_daemon(on_exit="suspend")
     stuck = daemon.create(name="stuck", drives=[{"path": str(drive), "read_only": True}])
     drive.unlink()
     daemon.process.terminate()
