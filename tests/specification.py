@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-import jsonschema
+import fastjsonschema
 import yaml
 
 PATH = Path(__file__).resolve().parents[1] / "api/openapi.yaml"
@@ -52,13 +52,19 @@ def _patterns():
 
 
 @functools.cache
+def _validator(schema):
+    """Compiled, since an emulated host takes longer to interpret a schema than to answer."""
+    return fastjsonschema.compile(json.loads(schema), use_default=False)
+
+
+@functools.cache
 def _content(operation, status):
     """A validator, or None, for each media type of a response."""
     responses = operations()[operation]["responses"]
     response = responses.get(str(status)) or responses.get(f"{status // 100}XX")
     assert response, f"{operation} does not document the status {status}"
     return {
-        media: jsonschema.Draft202012Validator(_close(body["schema"])) if body else None
+        media: _validator(json.dumps(_close(body["schema"]))) if body else None
         for media, body in response.get("content", {}).items()
     }
 
@@ -67,12 +73,6 @@ def _content(operation, status):
 def _operation(method, path):
     keys = (key for key, pattern in _patterns().items() if pattern.fullmatch(path))
     return next((key for key in keys if key[0] == method), None)
-
-
-@functools.lru_cache(maxsize=64)
-def _validate(operation, status, media, line):
-    """Tests get the same answer again and again, and emulation makes the validator slow."""
-    _content(operation, status)[media].validate(json.loads(line))
 
 
 def check_answer(method, url, answer):
@@ -88,4 +88,4 @@ def check_answer(method, url, answer):
     media = answer.content_type.partition(";")[0]
     if content[media]:
         for line in answer.body.splitlines():
-            _validate(operation, answer.status, media, line)
+            content[media](json.loads(line))

@@ -8,7 +8,7 @@ source "$top/scripts/lib/debian-root.sh"
 host_programs=(base-files base-passwd bash dash coreutils diffutils findutils grep gzip sed mawk tar
     util-linux mount libc-bin procps iproute2 netbase busybox-static cpio e2fsprogs binutils
     ca-certificates curl git jq openssl skopeo zstd docker-registry device-tree-compiler musl-tools
-    python3 python3-pytest python3-yaml python3-jsonschema python3-seccomp python3-bcrypt)
+    python3 python3-pytest python3-yaml python3-fastjsonschema python3-seccomp python3-bcrypt)
 
 # Nothing in it has run, so this does the little that its packages' scripts would have done.
 build_foreign_root() {
