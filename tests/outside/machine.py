@@ -1,6 +1,10 @@
-"""Where things are, and what /proc tells about a process that a test started."""
+"""Where things are, how a test starts a process, and what /proc tells about it."""
 
+import contextlib
 import os
+import signal
+import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -8,6 +12,31 @@ TOP = Path(__file__).resolve().parents[2]
 CLOCHE = TOP / "build/cloche"
 ON_KVM = TOP / "scripts/on-kvm"
 PATIENCE_S = 300
+
+
+@contextlib.contextmanager
+def short_directory():
+    """A directory under /tmp whose path is short enough for a Unix socket."""
+    with tempfile.TemporaryDirectory(prefix="cloche-", dir="/tmp") as path:
+        yield Path(path)
+
+
+@contextlib.contextmanager
+def starter():
+    """A function that starts processes. Those that outlive the block are killed."""
+    processes = []
+
+    def start(argv, **options):
+        processes.append(subprocess.Popen(argv, start_new_session=True, **options))
+        return processes[-1]
+
+    try:
+        yield start
+    finally:
+        for process in processes:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 def wait_until(condition):

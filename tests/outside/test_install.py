@@ -8,11 +8,10 @@ import select
 import shlex
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
-from machine import CLOCHE, PATIENCE_S, TOP, wait_until
+from machine import CLOCHE, PATIENCE_S, TOP, short_directory, wait_until
 
 NOBODY = 65534
 CACHE = (TOP / "build/share/kernel").resolve().parents[1]
@@ -57,10 +56,9 @@ def home(workspace):
 
 @pytest.fixture(scope="module")
 def shelf():
-    path = Path(tempfile.mkdtemp(prefix="cloche-", dir="/tmp"))
-    path.chmod(0o755)
-    yield path
-    shutil.rmtree(path)
+    with short_directory() as path:
+        path.chmod(0o755)
+        yield path
 
 
 @pytest.fixture(scope="module")

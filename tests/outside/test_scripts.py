@@ -8,6 +8,8 @@ from subprocess import PIPE
 import pytest
 from machine import PATIENCE_S, TOP
 
+from tests.bench.peer import data_ranges
+
 
 def cached(workspace, builder):
     script = f"source {TOP}/scripts/lib/common.sh; build() {{ {builder}; }}; cached entry build"
@@ -42,9 +44,10 @@ def digest_of(image):
     digest = hashlib.sha256(b"cloche-image-1\n" + image.stat().st_size.to_bytes(8, "little"))
     zeros = bytes(4096)
     with image.open("rb") as file:
-        while block := file.read(4096):
-            if block != zeros:
-                digest.update((file.tell() - 4096).to_bytes(8, "little") + block)
+        for start, end in data_ranges(file.fileno()):
+            for offset in range(start, end, 4096):
+                if (block := os.pread(file.fileno(), 4096, offset)) != zeros:
+                    digest.update(offset.to_bytes(8, "little") + block)
     return digest.hexdigest()
 
 

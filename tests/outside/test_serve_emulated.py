@@ -12,7 +12,17 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from machine import CLOCHE, PATIENCE_S, TOP, internet_sockets, is_alive, qemu_of, wait_until
+from machine import (
+    CLOCHE,
+    PATIENCE_S,
+    TOP,
+    internet_sockets,
+    is_alive,
+    qemu_of,
+    short_directory,
+    starter,
+    wait_until,
+)
 
 from tests.vm import dns, web
 
@@ -24,7 +34,8 @@ class Daemon:
     def __init__(self, start, workspace, *options):
         self.socket = workspace / "api.sock"
         self.log = workspace / "log"
-        argv = [CLOCHE, "serve", "--socket", self.socket, "--state-dir", workspace / "state"]
+        self.state = workspace / "state"
+        argv = [CLOCHE, "serve", "--socket", self.socket, "--state-dir", self.state]
         with self.log.open("w") as log:
             self.process = start([*argv, *options], stderr=log)
         wait_until(self.is_listening)
@@ -64,6 +75,27 @@ def serve(start, workspace):
     return lambda: Daemon(start, workspace, "--accel", "emulated")
 
 
+@pytest.fixture(scope="module")
+def resolver():
+    with contextlib.closing(dns.Resolver("127.0.0.1", 0)) as resolver:
+        yield resolver
+
+
+@pytest.fixture(scope="module")
+def _shared_daemon(resolver):
+    options = "--accel", "emulated", "--spares=0", "--resolver", f"127.0.0.1:{resolver.port}"
+    with short_directory() as workspace, starter() as start:
+        yield Daemon(start, workspace, *options)
+
+
+@pytest.fixture
+def daemon(_shared_daemon):
+    """One that other tests use too. Its VMs go at the test's end."""
+    yield _shared_daemon
+    for vm in _shared_daemon.call("GET", "/vms")["vms"]:
+        _shared_daemon.call("DELETE", f"/vms/{vm['id']}")
+
+
 def test_auto_emulates_exactly_where_kvm_cannot_boot_linux(start, workspace):
     probe = subprocess.run([TOP / "build/api/emulated/cloche-emulate", "--probe"])
     daemon = Daemon(start, workspace)
@@ -100,8 +132,7 @@ def test_vms_survive_a_stop_and_snapshots_a_kill(serve):
     assert not is_alive(emulator)
 
 
-def test_clients_use_the_private_unix_socket_alone_and_do_not_block_each_other(serve):
-    daemon = serve()
+def test_clients_use_the_private_unix_socket_alone_and_do_not_block_each_other(daemon):
     assert daemon.call("GET", "/info")["accelerator"] == "emulated"
     assert NOTICE in daemon.log.read_text()
     assert stat.S_IMODE(daemon.socket.stat().st_mode) == 0o600
@@ -125,11 +156,10 @@ def test_clients_use_the_private_unix_socket_alone_and_do_not_block_each_other(s
     wait_until(lambda: not daemon.shell("vm", "pidof sleep || true"))
 
 
-def test_host_paths_are_seen_as_they_are_now(serve, workspace):
-    daemon = serve()
+def test_host_paths_are_seen_as_they_are_now(daemon, workspace):
     daemon.call("GET", "/info")
     kernel = shutil.copy(TOP / "build/share/kernel", workspace / "kernel")
-    drive = workspace / "state/drive"
+    drive = daemon.state / "drive"
     for name, sectors in (("small", 8), ("large", 64)):
         drive.write_bytes(name.encode().ljust(sectors * 512, b"\0"))
         drives = [{"path": str(drive), "read_only": False}]
@@ -142,8 +172,7 @@ def test_host_paths_are_seen_as_they_are_now(serve, workspace):
         daemon.call("DELETE", f"/vms/{name}")
 
 
-def test_host_internal_is_this_machines_loopback_and_needs_its_entry(serve):
-    daemon = serve()
+def test_host_internal_is_this_machines_loopback_and_needs_its_entry(daemon):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
         listener.settimeout(PATIENCE_S)
@@ -161,14 +190,11 @@ def test_host_internal_is_this_machines_loopback_and_needs_its_entry(serve):
         assert select.select([listener], [], [], 0)[0] == []
 
 
-def test_a_resolver_on_loopback_is_this_machines(start, workspace):
-    with contextlib.closing(dns.Resolver("127.0.0.1", 0)) as resolver:
-        resolver.names["example.com"] = ["192.0.2.7"]
-        options = "--accel", "emulated", "--resolver", f"127.0.0.1:{resolver.port}"
-        daemon = Daemon(start, workspace, *options)
-        daemon.call("POST", "/vms", {"name": "vm", "network": {"allow": ["example.com"]}})
-        assert "Name:\texample.com" in daemon.shell("vm", "nslookup -type=a example.com")
-        assert set(resolver.asked) == {"example.com"}
+def test_a_resolver_on_loopback_is_this_machines(daemon, resolver):
+    resolver.names["example.com"] = ["192.0.2.7"]
+    daemon.call("POST", "/vms", {"name": "vm", "network": {"allow": ["example.com"]}})
+    assert "Name:\texample.com" in daemon.shell("vm", "nslookup -type=a example.com")
+    assert set(resolver.asked) == {"example.com"}
 
 
 def test_a_damaged_state_disk_is_refused_and_kept(workspace):
