@@ -14,7 +14,7 @@ from tests.vm.cloche import PATIENCE_S, name_of
 from tests.vm.guests import with_probe
 
 PAGES = 48
-READ_MARK = "probe stamps /dev/shm/mark; probe stamps direct:/mark"
+READ_MARK = "probe stamps /dev/shm/mark direct:/mark"
 PR_SET_CHILD_SUBREAPER = 36
 CGROUPS = Path("/sys/fs/cgroup")
 

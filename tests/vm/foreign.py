@@ -21,12 +21,13 @@ def rewrite_state(path, change):
 def assert_refused(vm, change, text, code="snapshot_incompatible"):
     """A snapshot of `vm` whose state is changed so can be neither restored nor imported."""
     daemon = vm.daemon
+    base = vm.snapshot(durable=False)["id"]  # which keeps the archive small
     made, memory = snapshot_and_its_memory(vm)
     snapshot = made["id"]
     rewrite_state(memory, change)
     restoring = daemon.request("POST", "/v1/vms", {"snapshot": snapshot})
     assert text in restoring.expect_error(400, code)
     route = f"/v1/snapshots/{snapshot}/archive"
-    archive = daemon.request("GET", route, query={"image": "false"}).expect(200)
+    archive = daemon.request("GET", route, query={"base": base}).expect(200)
     importing = daemon.request("POST", "/v1/snapshots", archive, query={"name": "imported"})
     assert text in importing.expect_error(400, code)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import itertools
 import os
+import re
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -25,15 +26,24 @@ def with_probe(vm):
 def cloud_kernel(directory):
     """The fields that boot Debian's cloud kernel. Packs its drivers in `directory`."""
     cloud = BUILD / "share/test/cloud-kernel"
-    drivers = "virtio*", "vsock*", "vmw_vsock_virtio*", "*failover*", "rng-core*", "pvpanic*"
-    modules = [path for name in drivers for path in (cloud / "modules").rglob(f"{name}.ko*")]
+    drivers = r"^\S*/(?:virtio|vsock|vmw_vsock_virtio|\w*failover|rng-core|pvpanic)[^/\s]*$"
+    listed = re.findall(drivers, (cloud / "modules/modules.order").read_text(), re.MULTILINE)
+    modules = [cloud / f"modules/{name}.xz" for name in listed]
     assert any("virtio_mmio" in path.name for path in modules)
     subprocess.run(["cp", *modules, directory], check=True)
     names = "\n".join(path.name for path in modules).encode()
     pack = ["busybox", "cpio", "-o", "-H", "newc", "-F", "initrd"]
     subprocess.run(pack, input=names, cwd=directory, check=True)
     files = {"kernel": str(cloud / "vmlinuz"), "initrd": str(directory / "initrd")}
-    return {**files, "cmdline": "quiet", "boot_timeout_ms": 240_000}
+    # Without these, a third of its boot under emulation goes to self-tests and patching.
+    options = "quiet cryptomgr.notests mitigations=off"
+    return {**files, "cmdline": options, "boot_timeout_ms": 240_000}
+
+
+def at_fixed_addresses(vm):
+    """For a guest that runs large programs: QEMU translates them anew for each random address."""
+    vm.run("echo 0 > /proc/sys/kernel/randomize_va_space", user="root")
+    return vm
 
 
 def runs(tags):

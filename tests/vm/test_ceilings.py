@@ -24,9 +24,10 @@ def put_network(vm, *entries, **fields):
 
 
 def with_spec(archive, **changes):
-    manifest, files = unpack(archive)
+    """Only its manifest, which has to be refused before any file is read."""
+    manifest, _ = unpack(archive)
     manifest["spec"].update(changes)
-    return pack(manifest, files)
+    return pack(manifest, b"")
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def test_images_stay_within_the_ceilings_also_by_import(host, tmp_path):
     send(free, image_digest=digest).expect_error(409, "image_missing")
     drives = [{"path": str(tmp_path), "read_only": True, "version": "1"}]
     send(free, drives=drives).expect_error(403, "operator_only")
-    send(free).expect(201)
+    free.request("POST", "/v1/snapshots", archive).expect(201)
     host.request("DELETE", "/v1/images/team%2Fbase").expect(204)
 
 

@@ -46,7 +46,7 @@ OPENINGS = {"openat", "socket", "socketpair", "eventfd2", "pidfd_open"}
 def _world(tmp_path_factory):
     tripwire = Tripwire(WRITES | SYNCS | REMOVALS | MESSAGES | OPENINGS)
     with contextlib.closing(tripwire), catching_orphans():
-        world = World(tmp_path_factory.mktemp("crashes"), tripwire).start()
+        world = World(tmp_path_factory.mktemp("crashes"), tripwire).primed().start()
         world.furnish()
         yield world
         try:

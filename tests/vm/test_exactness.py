@@ -73,7 +73,7 @@ def test_timers_fire_on_every_vcpu_after_each_restore(daemon):
 
 
 def test_the_cycle_counter_goes_back_with_the_clock_in_resets_close_together(daemon):
-    vm = with_probe(daemon.create(vcpus=2))
+    vm = with_probe(daemon.create(vcpus=2, memory_mib=128))
     rates = vm.run("grep -m1 MHz /proc/cpuinfo || dmesg | grep 'arch_timer.*running at'")
     mhz = float(re.findall(r"\d+\.\d+", rates)[-1])
 
@@ -83,7 +83,7 @@ def test_the_cycle_counter_goes_back_with_the_clock_in_resets_close_together(dae
 
     lead = lead_ms(0)
     vm.snapshot()
-    for _ in range(10):
+    for _ in range(10 if SOAK else 5):
         time.sleep(0.3)
         reset(vm)
         time.sleep(0.01)
@@ -119,7 +119,8 @@ def test_work_cut_by_snapshots_resets_and_forks_comes_out_right(daemon, work):
 
 
 def test_pauses_snapshots_and_forks_under_heavy_vsock_traffic_lose_nothing(daemon, tmp_path):
-    vm = with_probe(daemon.create(vcpus=2, vsock={"path": str(tmp_path / "vsock")}))
+    vsock = {"path": str(tmp_path / "vsock")}
+    vm = with_probe(daemon.create(vcpus=2, memory_mib=128, vsock=vsock))
     vm.run("probe echo vsock 7")
     going = True
 
@@ -146,14 +147,14 @@ def test_pauses_snapshots_and_forks_under_heavy_vsock_traffic_lose_nothing(daemo
         assert all(stream.result() > 1 for stream in traffic)
 
 
-def test_32_forks_draw_different_random_bytes_and_have_their_own_names(daemon):
+def test_forks_draw_different_random_bytes_and_have_their_own_names(daemon):
     vm = daemon.create(memory_mib=128, env={"COLOUR": "green"})
     vm.run("head -c 16 /dev/urandom > /dev/null; dmesg -c")
-    copies = fork(vm, 32)
+    copies = fork(vm, 32 if SOAK else 8)
     answers = [
         copy.run("od -N16 -An -tx8 /dev/urandom; hostname; echo $COLOUR").split() for copy in copies
     ]
-    assert len({answer[0] for answer in answers}) == 32
+    assert len({answer[0] for answer in answers}) == len(copies)
     assert [answer[2:] for answer in answers] == [[copy.id, "green"] for copy in copies]
     # VMGenID, which does not wait for the agent.
     wait_for(lambda: "reseeded due to virtual machine fork" in copies[0].run("dmesg"), "a reseed")
@@ -205,10 +206,7 @@ def test_a_snapshot_onto_a_full_disk_fails_alone_and_the_next_holds_every_page(
 
     (small_disk / "ballast").unlink()
     copy = daemon.create(snapshot=vm.snapshot()["id"])
-    assert (
-        copy.run("probe stamps /dev/shm/file; probe stamps direct:/file")
-        == "1*10 3*5 1*4081\n2*64\n"
-    )
+    assert copy.run("probe stamps /dev/shm/file direct:/file") == "1*10 3*5 1*4081\n2*64\n"
 
 
 def test_unsynced_writes_are_in_every_clone_and_later_ones_in_no_other(daemon):

@@ -9,7 +9,7 @@ from tests.vm.archives import pack, unpack, zstd
 from tests.vm.cloche import Daemon, wait_for
 from tests.vm.guests import delete, reset, with_probe
 
-READ_ALL = "probe stamps /dev/shm/file; probe stamps direct:/file; echo $COLOUR"
+READ_ALL = "probe stamps /dev/shm/file direct:/file; echo $COLOUR"
 
 
 def export(daemon, snapshot, **query):

@@ -112,7 +112,7 @@ def test_vms_run_on_through_an_upgrade(start_daemon, tmp_path, how):
         return os.stat(f"/proc/{vm.pid}/exe").st_ino
 
     install()
-    daemon = start_daemon(on_exit="keep", program=installed / "cloche")
+    daemon = start_daemon(on_exit="keep", program=installed / "cloche", primed=True)
     running, paused = daemon.create(), daemon.create()
     paused.pause()
     before = daemon.list()

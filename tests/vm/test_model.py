@@ -15,7 +15,7 @@ STEPS = 10_000 if SOAK else 200
 SEED = int(os.environ.get("CLOCHE_SEED", "1"))
 PAGES = 192
 VMS_MAX, SNAPSHOTS_MAX = 3, 24
-READ_ALL = "probe stamps /dev/shm/memory; probe stamps /cached; probe stamps direct:/direct"
+READ_ALL = "probe stamps /dev/shm/memory /cached direct:/direct"
 
 
 @dataclass(frozen=True)

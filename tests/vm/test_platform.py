@@ -6,6 +6,7 @@ import subprocess
 from tests.vm import repositories, web
 from tests.vm.audit import settles_at
 from tests.vm.callers import SMALL, Host, meanwhile, rule
+from tests.vm.guests import at_fixed_addresses
 from tests.vm.internet import PUBLIC
 
 VALUE = "the real token of the git server"
@@ -72,6 +73,7 @@ def test_two_tenants_share_a_host(tmp_path):
         with contextlib.ExitStack() as streams:
             neighbour = crowd_out(blue, streams)
             vm = red.create(name="task", image="debian", network=network)
+            at_fixed_addresses(host.view(vm))
             vm.run(f"""set -e; git init -qb main /work; cd /work
                 git config http.extraHeader "Authorization: Bearer $TOKEN"
                 git {AUTHOR} commit -qm Start --allow-empty""")

@@ -13,6 +13,7 @@ import pytest
 from tests.bench.peer import data_ranges
 from tests.vm import repositories, web
 from tests.vm.cloche import BUILD, PATIENCE_S
+from tests.vm.guests import at_fixed_addresses
 from tests.vm.internet import PUBLIC, Guest, with_own_resolver
 
 MIB = 1 << 20
@@ -62,7 +63,7 @@ def guest(directory, services):
         secret = {"value": VALUE, "hosts": HOSTS, "env": "TOKEN"}
         internet.daemon.request("PUT", "/v1/secrets/token", secret).expect(200)
         network = {"allow": ["*.example.com"], "secrets": ["token"]}
-        yield Guest(internet.daemon.create(image="debian", network=network))
+        yield Guest(at_fixed_addresses(internet.daemon.create(image="debian", network=network)))
 
 
 def test_git_clones_and_pushes(guest, services, tmp_path):
@@ -87,7 +88,8 @@ def test_git_clones_and_pushes(guest, services, tmp_path):
 def test_pip_installs(guest, services):
     services["pypi.example.com"] = repositories.python_index()
     index = "https://user:$TOKEN@pypi.example.com/simple/"
-    guest.run(f"pip install --disable-pip-version-check --index-url {index} greeting")
+    options = "--no-compile --no-cache-dir --disable-pip-version-check"
+    guest.run(f"pip install {options} --index-url {index} greeting")
     assert guest.run("python3 -c 'import greeting; print(greeting.TEXT)'") == "hello from pip\n"
 
 

@@ -106,7 +106,7 @@ def test_a_layer_that_someone_can_still_write_is_replaced_by_a_copy(daemon, vm):
 
 
 def test_a_snapshot_needs_no_asset_that_a_rebuild_replaces(start_daemon, tmp_path, monkeypatch):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     vm = daemon.create()
     vm.write("/note", b"kept")
     vm.snapshot(name="old")

@@ -16,7 +16,7 @@ SPARE = "cloche-spare"
 
 @pytest.fixture
 def daemon(start_daemon):
-    return start_daemon("--spares=3", spares=True)
+    return start_daemon("--spares=3", spares=True, primed=True)
 
 
 def test_the_stock_grows_with_a_burst_up_to_its_limit_and_each_spare_serves_one_vm(daemon):

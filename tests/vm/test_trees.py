@@ -1,5 +1,6 @@
 """Reset, fork, suspend, boot snapshots and compaction, as their users see them."""
 
+import functools
 import json
 import re
 import signal
@@ -140,8 +141,7 @@ def test_a_fork_leaves_the_sources_call_alone_and_makes_it_a_process_in_each_cop
 
 
 def test_a_paused_vm_forks_and_stays_paused_and_nothing_of_a_fork_outlives_its_vms(start_daemon):
-    daemon = start_daemon("--max-vms", "4")
-    daemon.create().destroy()
+    daemon = start_daemon("--max-vms", "4", primed=True)
     files = daemon.files()
     vm = daemon.create()
     vm.run("echo source > /file")
@@ -184,14 +184,15 @@ def layout(vm):
 
 def test_vms_of_a_kind_share_one_boot_but_no_identity(start_daemon):
     daemon = start_daemon()
+    create = functools.partial(daemon.create, memory_mib=64)
     with ThreadPoolExecutor() as pool:
-        first, second = pool.map(lambda name: daemon.create(name=name, env={name: "secret"}), "ab")
+        first, second = pool.map(lambda name: create(name=name, env={name: "secret"}), "ab")
     assert layout(first) == layout(second)
     assert boot_id(first) != boot_id(second)
     assert second.run("hostname; echo $a-$b") == "b\n-secret\n"
     assert len(daemon.files("layers")) == 2
     assert not any(b"a=secret" in path.read_bytes() for path in daemon.files("layers"))
-    assert layout(daemon.create(cold=True)) != layout(first)
+    assert layout(create(cold=True)) != layout(first)
 
     second.run("touch /file")
     reset(second)
@@ -199,11 +200,11 @@ def test_vms_of_a_kind_share_one_boot_but_no_identity(start_daemon):
 
     shared = layout(first)
     daemon.restart()
-    with daemon.create() as vm:
+    with create() as vm:
         assert layout(vm) == shared
     for path in daemon.files("layers"):
         path.write_bytes(b"damaged")
-    assert layout(daemon.create()) != shared
+    assert layout(create()) != shared
     assert len(daemon.files("layers")) == 2
 
 
@@ -250,9 +251,9 @@ def test_memory_that_the_guest_frees_returns_to_the_host_and_stays_out_of_snapsh
 
 
 def test_deleting_snapshots_in_any_order_frees_what_no_one_needs(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     vm = with_probe(daemon.create())
-    boot_layer, empty, pages = daemon.files("layers"), stored_bytes(daemon), 8 * PAGES_PER_MIB
+    boot_layers, empty, pages = daemon.files("layers"), stored_bytes(daemon), 8 * PAGES_PER_MIB
     snapshots = []
     for tag in range(1, 5):
         vm.run(f"probe stamp /dev/shm/file 0 {pages} {tag}; probe stamp direct:/file {tag} 1 {tag}")
@@ -266,10 +267,10 @@ def test_deleting_snapshots_in_any_order_frees_what_no_one_needs(start_daemon):
 
     reset(vm)
     for guest in vm, daemon.create(snapshot=snapshots[3]["id"]):
-        stamps = guest.run("probe stamps /dev/shm/file; probe stamps direct:/file")
+        stamps = guest.run("probe stamps /dev/shm/file direct:/file")
         assert stamps == f"4*{pages}\n0*1 1*1 2*1 3*1 4*1\n"
     daemon.clear()
-    wait_for(lambda: daemon.files("layers") == boot_layer, "the layers to go")
+    wait_for(lambda: daemon.files("layers") == boot_layers, "the layers to go")
 
 
 def open_layers(vm):
@@ -294,7 +295,7 @@ def test_a_long_chain_is_compacted_and_every_snapshot_of_it_still_restores(daemo
     for step in 60, 1, 33, 17, 16, 48, 59:
         reset(vm, snapshot=snapshots[step - 1]["id"])
         expected = " ".join(f"{tag}*1" for tag in range(step + 1)) + "\n"
-        assert vm.run("probe stamps /dev/shm/file; probe stamps direct:/file") == expected * 2
+        assert vm.run("probe stamps /dev/shm/file direct:/file") == expected * 2
 
 
 def test_a_snapshot_expires(vm):
@@ -313,7 +314,7 @@ def flip_a_bit(path):
 
 
 def test_after_a_reboot_an_unsynced_snapshot_is_whole_or_lost(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
     vm = daemon.create()
     whole = vm.snapshot(durable=False)
     damaged, memory = snapshot_and_its_memory(vm, durable=False)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.vm.cloche import BUILD, CLOCHE, PATIENCE_S, Daemon, wait_for
+from tests.vm.guests import at_fixed_addresses
 
 PROGRAM = """#include <stdio.h>
 #include <stdlib.h>
@@ -43,7 +44,7 @@ def vm(tmp_path_factory):
     try:
         imported = daemon.cli("image", "import", BUILD / "share/test/workshop.tar")
         assert imported.stdout == b"workshop\n", imported.stderr
-        yield daemon.create(image="workshop")
+        yield at_fixed_addresses(daemon.create(image="workshop"))
     finally:
         daemon.stop()
 

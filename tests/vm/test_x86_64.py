@@ -40,7 +40,7 @@ def test_a_baseline_cpu_hides_later_features_and_a_reset_to_it_takes_a_new_proce
 
 
 def test_a_host_refuses_a_cpu_feature_that_it_lacks_and_arm64_and_names_them(start_daemon):
-    vm = start_daemon().create(memory_mib=64, cold=True)
+    vm = start_daemon(primed=True).create(memory_mib=64)
     flags = vm.run("grep -m1 ^flags /proc/cpuinfo").split()
     # No processor has both of these: one is Intel's and the other AMD's.
     features = {"avx512_fp16": (0x7, 3, 23), "sse4a": (0x80000001, 2, 6)}

@@ -1,13 +1,17 @@
 #include "tests/vm/guest/probe.h"
 
+enum {
+    ANY = -1
+};
+
 static const struct {
     const char *name;
     int operand_count;
     void (*run)(char **operands);
 } commands[] = {
-    {"stamp", 4, command_stamp},   /* PATH FIRST COUNT TAG */
-    {"stamps", 1, command_stamps}, /* PATH: prints each run of pages as TAG*COUNT */
-    {"work", 1, command_work},     /* sleep|vector|disk: starts that on every processor */
+    {"stamp", 4, command_stamp},     /* PATH FIRST COUNT TAG */
+    {"stamps", ANY, command_stamps}, /* PATH...: a line each, with runs of pages as TAG*COUNT */
+    {"work", 1, command_work},       /* sleep|vector|disk: starts that on every processor */
     {"progress", 0,
      command_progress},            /* waits until all work has advanced; fails if any went wrong */
     {"clocks", 0, command_clocks}, /* prints nanoseconds and cycles since boot */
@@ -29,7 +33,8 @@ static const struct {
 int main(int argc, char **argv)
 {
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-        if (argc == commands[i].operand_count + 2 && strcmp(argv[1], commands[i].name) == 0) {
+        bool fits = commands[i].operand_count == ANY || commands[i].operand_count == argc - 2;
+        if (argc > 1 && fits && strcmp(argv[1], commands[i].name) == 0) {
             commands[i].run(argv + 2);
             return EXIT_SUCCESS;
         }

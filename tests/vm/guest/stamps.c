@@ -60,9 +60,9 @@ void command_stamp(char **operands)
                 number(operands[3]));
 }
 
-void command_stamps(char **operands)
+static void print_stamps(const char *path)
 {
-    int fd = stamp_open(operands[0]);
+    int fd = stamp_open(path);
     uint64_t count = (uint64_t)lseek(fd, 0, SEEK_END) / PAGE_BYTES;
     AUTO_FREE uint64_t *tags = calloc(count + 1, sizeof *tags);
     MUST(tags);
@@ -73,4 +73,10 @@ void command_stamps(char **operands)
         printf("%s%" PRId64 "*%" PRIu64, start ? " " : "", (int64_t)tags[start], end - start);
     }
     putchar('\n');
+}
+
+void command_stamps(char **operands)
+{
+    while (*operands)
+        print_stamps(*operands++);
 }
