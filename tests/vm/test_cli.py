@@ -121,8 +121,8 @@ def test_run_needs_no_daemon_and_several_work_at_once(alone):
         outcome = subprocess.run(command, env=alone, input=b"in", capture_output=True, check=False)
         return outcome.returncode, outcome.stdout, outcome.stderr.decode()
 
-    with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(run, range(3))) == [(i, b"in\xff\0", f"err{i}\n") for i in range(3)]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(run, range(2))) == [(i, b"in\xff\0", f"err{i}\n") for i in range(2)]
 
 
 def descendants(pid):

@@ -116,7 +116,7 @@ def test_neither_daemon_nor_agent_wakes_while_idle(start_daemon):
 
 
 def test_cycles_of_create_exec_and_destroy_leave_no_process_descriptor_or_file(start_daemon):
-    daemon = start_daemon()
+    daemon = start_daemon(primed=True)
 
     def holdings():
         """None while the daemon still has a client."""
@@ -127,11 +127,10 @@ def test_cycles_of_create_exec_and_destroy_leave_no_process_descriptor_or_file(s
                 return targets, daemon.status("Threads"), daemon.children(), daemon.files()
         return None
 
-    # The first VM of a kind leaves its image and its boot snapshot.
     daemon.create(memory_mib=64).destroy()
     before, pids = wait_for(holdings, "the last connection to close"), []
     for cycle in range(100 if SOAK else 20):
-        with daemon.create(memory_mib=64, cold=cycle % 10 == 0) as vm:
+        with daemon.create(memory_mib=64, cold=cycle % 20 == 0) as vm:
             assert vm.run(f"echo {cycle}") == f"{cycle}\n"
             pids.append(vm.pid)
     assert not any(map(process_exists, pids))

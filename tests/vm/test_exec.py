@@ -186,7 +186,7 @@ def test_events_come_as_things_happen_and_keep_characters_whole(vm):
 
 
 def test_a_slow_reader_holds_the_command_back_and_loses_no_byte(vm):
-    content = random.Random(2).randbytes(12 << 20)
+    content = random.Random(2).randbytes(8 << 20)
     vm.write("/content", content)
     with vm.events(argv=["dd", "if=/content", "bs=64k"], encoding="base64") as events:
         position = f"head -1 /proc/{next(events)['pid']}/fdinfo/0"

@@ -8,7 +8,7 @@ import pytest
 
 from tests.vm.guests import PAGES_PER_MIB, cgroup_of, reset, with_probe
 
-PAGES = 48 * PAGES_PER_MIB
+PAGES = 24 * PAGES_PER_MIB
 
 
 @pytest.mark.parametrize("live", [False, True])

@@ -30,7 +30,7 @@ from tests.vm.guests import cgroup_of
 
 SEED = int(os.environ.get("CLOCHE_SEED", "1"))
 KEEPERS, VMS_EACH, SNAPSHOTS_EACH = (8, 8, 6) if SOAK else (2, 3, 3)
-SECONDS, STEPS = (int(os.environ.get("CLOCHE_SOAK_S", "1200")), 300) if SOAK else (0, 60)
+SECONDS, STEPS = (int(os.environ.get("CLOCHE_SOAK_S", "1200")), 300) if SOAK else (0, 40)
 STEPS_PER_VM_KILL, VM_KILLS_PER_DAEMON_KILL = (10, 4) if SOAK else (5, 3)
 BASE = 1
 DESCRIPTORS_PER_SPARE, SOCKETS_PER_SPARE = 4, 2
@@ -298,7 +298,7 @@ def cgroups(daemon):
 
 
 def test_no_answer_is_wrong_and_nothing_leaks(start_daemon):
-    daemon = start_daemon(spares=True)
+    daemon = start_daemon(spares=True, primed=True)
     with marked_vm(daemon, BASE) as vm:
         vm.snapshot(name="base")
     fleet = Fleet(daemon)

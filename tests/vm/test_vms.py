@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests import specification
-from tests.vm.cloche import Vm, process_exists, wait_for
+from tests.vm.cloche import SOAK, Vm, process_exists, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -162,9 +162,10 @@ def test_a_repeated_idempotency_key_makes_one_vm(ready, daemon):
 
 
 def test_disk_mib_gives_room_that_costs_nothing_until_it_is_written(daemon):
-    vm = daemon.create(disk_mib=100 * 1024)
+    gibibytes = 100 if SOAK else 12
+    vm = daemon.create(disk_mib=gibibytes << 10, memory_mib=64)
     free_kib = int(vm.run("df -k / | tail -1").split()[3])
-    assert free_kib > 97 << 20
+    assert free_kib > 0.97 * (gibibytes << 20)
     vm.run("fallocate -l 5G /big && echo end >> /big && sync")
     snapshot = vm.snapshot()
     assert snapshot["bytes"] < 64 << 20
