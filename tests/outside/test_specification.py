@@ -4,9 +4,11 @@ import json
 import subprocess
 from pathlib import Path
 
+import fastjsonschema
 import pytest
 
 from tests import specification
+from tests.vm.cloche import Answer
 
 PRINT_ROUTES = Path(__file__).resolve().parents[2] / "build/tests/unit/api/print-routes"
 NO_MAXIMUM = 2**63 - 1
@@ -83,3 +85,16 @@ def test_each_placeholder_of_a_path_is_described():
             f"{{{each['name']}}}" for each in operation["parameters"] if each["in"] == "path"
         ]
         assert described == [part for part in path.split("/") if part.startswith("{")], path
+
+
+def test_the_check_of_an_answer_refuses_what_the_document_does_not_describe():
+    def check(body):
+        answer = Answer(200, "application/json", json.dumps(body).encode())
+        specification.check_answer("POST", "/v1/vms/task/exec", answer)
+
+    right = {"exit_code": 0, "signal": None, "timed_out": False, "duration_ms": 1}
+    right |= {"truncated": False, "stdout": "", "stderr": ""}
+    check(right)
+    for wrong in {"exit_code": 0}, right | {"exit_code": False}, right | {"novel": 1}:
+        with pytest.raises(fastjsonschema.JsonSchemaValueException):
+            check(wrong)
