@@ -1,5 +1,6 @@
 """api/openapi.yaml is valid, and a daemon keeps to it under generated requests."""
 
+import contextlib
 import itertools
 import os
 import socket
@@ -13,6 +14,7 @@ import urllib3
 import yaml
 from schemathesis.specs.openapi import checks
 
+from cloche.errors import NotFound
 from tests import specification
 from tests.clients.daemons import PATIENCE_S, SMALL, Daemon
 
@@ -82,7 +84,8 @@ def real(target, request):
         values["id"] = client.create_token().id
     yield itertools.cycle([values, values, {}])
     for vm in client.vms():
-        vm.destroy()
+        with contextlib.suppress(NotFound):  # a generated ttl_s can run out just now
+            vm.destroy()
 
 
 def tame(case):
