@@ -16,7 +16,6 @@
 /* How long one side may keep the relay waiting once the other is gone. */
 #define LINGER_MS 30000
 
-/* To close with input unread would reset the connection, and might destroy the last answer. */
 #define DRAIN_US 1000000
 
 static const char *last_problem(void)
@@ -182,16 +181,6 @@ static bool move_outward(struct relay *relay)
     return false;
 }
 
-static void drain(struct relay *relay)
-{
-    uint64_t deadline_us = monotonic_us() + DRAIN_US;
-    struct pollfd wait = {relay->secure.fd, POLLIN, 0};
-    shutdown(wait.fd, SHUT_WR);
-    while (monotonic_us() < deadline_us && poll(&wait, 1, poll_timeout_until(deadline_us)) > 0 &&
-           recv(wait.fd, relay->inward.chunk, CHUNK_BYTES, 0) > 0)
-        continue;
-}
-
 void tls_relay(SSL *tls, int plain, void (*lingers)(void *context), void *context)
 {
     AUTO_FREE struct relay *relay = calloc(1, sizeof *relay);
@@ -220,5 +209,15 @@ void tls_relay(SSL *tls, int plain, void (*lingers)(void *context), void *contex
         relay->outward.ended |= secure_gone |= fds[0].revents & (POLLHUP | POLLERR);
         relay->inward.ended |= plain_gone |= fds[1].revents & (POLLHUP | POLLERR);
     }
-    drain(relay);
+}
+
+void tls_drain(int fd)
+{
+    uint64_t deadline_us = monotonic_us() + DRAIN_US;
+    struct pollfd wait = {fd, POLLIN, 0};
+    uint8_t unread[4 * KIB];
+    shutdown(fd, SHUT_WR);
+    while (monotonic_us() < deadline_us && poll(&wait, 1, poll_timeout_until(deadline_us)) > 0 &&
+           recv(fd, unread, sizeof unread, 0) > 0)
+        continue;
 }

@@ -27,3 +27,9 @@ MUST_CHECK struct error *tls_begin(SSL_CTX *context, int fd, const char *host, i
  * is NULL, `lingers` is called whenever the plain side is gone and the peer has yet to read.
  */
 void tls_relay(SSL *tls, int plain, void (*lingers)(void *context), void *context);
+
+/*
+ * After a relay, waits a moment for the peer to close. To close with input unread would reset the
+ * connection, and might destroy the last answer.
+ */
+void tls_drain(int fd);

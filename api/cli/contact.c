@@ -105,6 +105,7 @@ static void *relay(void *argument)
 {
     AUTO(link_free) struct link *link = argument;
     tls_relay(link->tls, link->plain, NULL, NULL);
+    tls_drain(link->secure);
     return NULL;
 }
 

@@ -7,10 +7,12 @@
 
 #include "api/daemon/bounds.h"
 #include "api/daemon/idlers.h"
+#include "base/io.h"
 #include "base/log.h"
 #include "base/thread.h"
 
 #define ACCEPT_RETRY_MS 100
+#define ROOM_WAIT_US 1000000
 
 struct tls_door {
     int listener, stop_fd;
@@ -21,6 +23,7 @@ struct tls_door {
     pthread_t thread;
     struct idlers handshakes;
     struct idlers lingerers; /* slow to read a last answer, and past any token's quota by then */
+    struct idlers leavers;   /* hung up on, and slow to close */
 
     pthread_mutex_t lock;
     pthread_cond_t left;
@@ -32,17 +35,24 @@ struct tls_client {
     LIST_ENTRY(tls_client) link;
     struct tls_door *door;
     struct idler socket;
-    bool lingers;
-    int plain; /* under the door's lock */
+    struct idlers *among; /* or NULL while it is the HTTP server's to count */
+    int plain;            /* under the door's lock */
     struct sockaddr_storage peer;
     socklen_t peer_size;
 };
 
+static void count_among(struct tls_client *client, struct idlers *idlers)
+{
+    if (client->among)
+        idlers_remove(client->among, &client->socket);
+    if ((client->among = idlers))
+        idlers_add(idlers, &client->socket);
+}
+
 static void linger(void *argument)
 {
     struct tls_client *client = argument;
-    client->lingers = true;
-    idlers_add(&client->door->lingerers, &client->socket);
+    count_among(client, &client->door->lingerers);
 }
 
 static struct error *serve(struct tls_client *client)
@@ -50,7 +60,7 @@ static struct error *serve(struct tls_client *client)
     struct tls_door *door = client->door;
     AUTO(SSL_free) SSL *tls = NULL;
     TRY(tls_begin(door->tls, client->socket.fd, NULL, LIMIT_STRANGER_S * 1000, &tls));
-    idlers_remove(&door->handshakes, &client->socket);
+    count_among(client, NULL);
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_host(errno, "make a socket pair");
@@ -59,13 +69,15 @@ static struct error *serve(struct tls_client *client)
     pthread_mutex_unlock(&door->lock);
     door->receive(door->context, pair[1], (struct sockaddr *)&client->peer, client->peer_size);
     tls_relay(tls, pair[0], linger, client);
+    count_among(client, &door->leavers);
+    tls_drain(client->socket.fd);
     return NULL;
 }
 
 static void dismiss(struct tls_client *client)
 {
     struct tls_door *door = client->door;
-    idlers_remove(client->lingers ? &door->lingerers : &door->handshakes, &client->socket);
+    count_among(client, NULL);
     HOLD(&door->lock);
     LIST_REMOVE(client, link);
     door->count--;
@@ -84,9 +96,13 @@ static void *run_client(void *client)
     return NULL;
 }
 
+/* Those that have been pushed out count until their threads end, so a full door waits for room. */
 static bool enlist(struct tls_door *door, struct tls_client *client)
 {
+    uint64_t deadline_us = monotonic_us() + ROOM_WAIT_US;
     HOLD(&door->lock);
+    while (door->count >= door->most && condition_wait_until(&door->left, &door->lock, deadline_us))
+        continue;
     LIST_INSERT_HEAD(&door->clients, client, link);
     return ++door->count <= door->most;
 }
@@ -105,7 +121,7 @@ static struct error *accept_client(struct tls_door *door)
         return cause == EAGAIN || cause == ECONNABORTED ? NULL
                                                         : error_host(cause, "accept a client");
     }
-    idlers_add(&door->handshakes, &client->socket);
+    count_among(client, &door->handshakes);
     struct error *error =
         enlist(door, client)
             ? thread_start(NULL, run_client, client)
@@ -145,6 +161,7 @@ struct error *tls_door_open(int listener, SSL_CTX *tls, size_t most, tls_door_re
                              .left = PTHREAD_COND_INITIALIZER};
     idlers_init(&new->handshakes, most / 4);
     idlers_init(&new->lingerers, most / 8);
+    idlers_init(&new->leavers, most / 8);
     TRY(thread_start(&new->thread, accept_clients, new));
     stop_fd = -1;
     *door = TAKE(new);
