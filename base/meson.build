@@ -35,6 +35,7 @@ base = declare_dependency(
     'pool.c',
     'relay.c',
     'spawn_barrier.c',
+    'spelling.c',
     'state.c',
     'text.c',
     'thread.c',

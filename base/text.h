@@ -5,6 +5,9 @@
 
 #include "base/util.h"
 
+/* Editors on Windows put one at the start of a file. */
+#define BYTE_ORDER_MARK "\ufeff"
+
 static inline bool text_equal(const char *first, const char *second)
 {
     return strcmp(first, second) == 0;
