@@ -2,6 +2,7 @@ agent = declare_dependency(
   dependencies: [agent_protocol],
   link_with: static_library('agent',
     'attributes.c',
+    'bad_program.c',
     'boot.c',
     'boot_cover.c',
     'cgroups.c',

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 
 #include "base/text.h"
+#include "rootfs/agent/bad_program.h"
 
 #define DEFAULT_PATH "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define CHILD_STACK_BYTES (16 * KIB)
@@ -25,6 +26,7 @@ struct child {
     const char *search_path;
     enum step failed_step; /* written by the child */
     int errnum;
+    struct program_start program; /* of a file that is there, and does not run */
 };
 
 static size_t count_texts(const struct message *message, enum tag tag)
@@ -51,13 +53,27 @@ static void set_variables(const char **variables, const struct message *message)
         set_variable(variables, assignment);
 }
 
+/* Returns only on failure, with errno set. */
+static void exec_file(struct child *child, const char *path)
+{
+    execve(path, (char **)child->arguments, (char **)child->variables);
+    int errnum = errno;
+    if (errnum == ENOENT || errnum == ENOEXEC)
+        program_start_read(path, &child->program);
+    errno = errnum;
+}
+
 /* Returns only on failure, with the errno that best explains it. */
-static void exec_on_path(const struct child *child)
+static void exec_on_path(struct child *child)
 {
     const char *name = child->arguments[0];
-    char **arguments = (char **)child->arguments, **variables = (char **)child->variables;
     if (strchr(name, '/')) {
-        execve(name, arguments, variables);
+        /* Every `cmd` starts /bin/sh, and need not pay for this look. */
+        if (!text_after(name, "/bin/"))
+            program_start_read(name, &child->program);
+        errno = ENOENT;
+        if (!program_start_misleads_env(&child->program))
+            exec_file(child, name);
         return;
     }
     int cause = ENOENT;
@@ -71,7 +87,7 @@ static void exec_on_path(const struct child *child)
         if (end > entry)
             *tail++ = '/';
         memcpy(tail, name, name_size);
-        execve(path, arguments, variables);
+        exec_file(child, path);
         if (errno != ENOENT && errno != ENOTDIR)
             cause = errno;
         if (cause != ENOENT && cause != EACCES)
@@ -121,6 +137,8 @@ static struct error *explain(const struct child *child)
     if (child->failed_step == STEP_DIRECTORY)
         return error_input(denied ? "permission_denied" : "cwd_not_found",
                            "enter the directory \"%s\": %s", child->settings->context->path, cause);
+    if (child->failed_step == STEP_EXEC)
+        TRY(program_start_explain(&child->program, name, child->errnum));
     if (child->failed_step == STEP_EXEC && missing && !strchr(name, '/'))
         return error_input("command_not_found", "no command \"%s\" on the PATH %s", name,
                            child->search_path);
