@@ -1355,6 +1355,27 @@ paths:
                   next: {$ref: "#/components/schemas/Next"}
         4XX: {$ref: "#/components/responses/Error"}
         5XX: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: importTaggedImage
+      x-scopes: [images]
+      summary: Import an image under the tags that its archive has for it
+      description: |
+        As the `PUT` of an image, and like `docker load`. Each name replaces any image that has it,
+        and counts against a token's quota. If one cannot be given, others may have been. An archive
+        without a tag needs `name`. Up to 64 names are taken.
+      parameters:
+        - {name: name, in: query, description: One more name., schema: {type: string, minLength: 1, maxLength: 255}}
+        - name: reference
+          in: query
+          description: The name or digest of the image to take, if the archive holds several.
+          schema: {type: string, minLength: 1, maxLength: 4095}
+      requestBody:
+        required: true
+        content: {application/x-tar: {}, application/octet-stream: {}}
+      responses:
+        "201": {$ref: "#/components/responses/Image"}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
 
   /v1/images/{image}:
     parameters:
@@ -2668,6 +2689,7 @@ components:
         disk_mib: {type: integer, description: "The size of a VM's disk, and the least."}
         created_at: {$ref: "#/components/schemas/Time"}
         cached: {type: boolean, description: "In a build's answer: an earlier build had made it."}
+        names: {type: array, items: {type: string}, description: "After an import with tags: all the names that it got."}
         config:
           description: >
             What a container image sets. `entrypoint` and `cmd` are never run by themselves, and

@@ -3,6 +3,7 @@
 #include "importer/archive.h"
 #include "importer/export_reader.h"
 #include "rootfs/import/import.h"
+#include "rootfs/import/job.h"
 
 static struct error *ask_for_empty_file(void *link, int *fd)
 {
@@ -11,12 +12,14 @@ static struct error *ask_for_empty_file(void *link, int *fd)
 
 static struct error *unpack_image(struct link *link, const struct importer_job *job)
 {
+    AUTO_JSON json_t *tags = json_array();
     struct import import = {.read = link_read_upload,
                             .create_file = ask_for_empty_file,
                             .context = link,
                             .architecture = job->architecture,
                             .reference = *job->reference ? job->reference : NULL,
-                            .limits = IMPORT_DEFAULT_LIMITS};
+                            .limits = IMPORT_DEFAULT_LIMITS,
+                            .tags = tags};
     import.limits.bytes = job->bytes_max;
     AUTO_IMPORTED struct imported imported = {.fd = -1};
     TRY(import_image(&import, &imported));
@@ -26,6 +29,8 @@ static struct error *unpack_image(struct link *link, const struct importer_job *
     channel_begin(&link->channel, MESSAGE_DONE);
     channel_put_bytes(&link->channel, TAG_BYTES,
                       (struct span){(const uint8_t *)config, strlen(config)});
+    for (size_t i = 0; i < json_array_size(tags); i++)
+        channel_put_text(&link->channel, TAG_TEXT, json_string_value(json_array_get(tags, i)));
     return NULL;
 }
 

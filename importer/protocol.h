@@ -21,7 +21,10 @@
 #define IMPORTER_MESSAGE_MAX (4 * MIB + KIB) /* a manifest, in its frame */
 
 enum importer_task {
-    /* Wants the file for the image, and then scratch files. DONE has the configuration as BYTES. */
+    /*
+     * Wants the file for the image, and then scratch files. DONE has the configuration as BYTES,
+     * and each of the archive's names for the image as a TEXT.
+     */
     IMPORTER_IMAGE,
 
     /*

@@ -5,7 +5,10 @@
 
 #include "api/common/limits.h"
 #include "api/common/names.h"
+#include "base/spelling.h"
 #include "base/text.h"
+
+#define EXACT_DOUBLE_MAX 0x1p53
 
 enum {
     PATH_BYTES = 160
@@ -20,6 +23,33 @@ static const struct field *find_field(const struct field *table, const char *nam
         if (text_equal(field->name, name))
             return field;
     return NULL;
+}
+
+static struct error *unknown_field(const struct field *table, const char *noun, const char *prefix,
+                                   const char *name)
+{
+    struct spelling spelling = {name};
+    AUTO_BUFFER struct buffer known = {0};
+    for (const struct field *field = table; field && field->name; field++) {
+        spelling_offer(&spelling, field->name);
+        buffer_append_text(&known, known.size ? ", " : "; it takes ");
+        buffer_append_text(&known, field->name);
+    }
+    if (spelling.best)
+        return error_input("unknown_field", "unknown %s \"%s%.100s\"; did you mean \"%s%s\"?", noun,
+                           prefix, name, prefix, spelling.best);
+    return error_input("unknown_field", "unknown %s \"%s%.100s\"%.*s", noun, prefix, name,
+                       (int)known.size, known.size ? (const char *)known.data : "");
+}
+
+/* Many programs write a whole number as 5000.0. NULL for any other value. */
+static json_t *integer_for_real(const json_t *value)
+{
+    double number = json_real_value(value);
+    return json_is_real(value) && number > -EXACT_DOUBLE_MAX && number < EXACT_DOUBLE_MAX &&
+                   number == (double)(json_int_t)number
+               ? json_integer((json_int_t)number)
+               : NULL;
 }
 
 static const char *type_of(const json_t *value)
@@ -99,7 +129,7 @@ static struct error *check_integer(const struct field *field, const json_t *valu
     return NULL;
 }
 
-static struct error *check_texts(const struct field *field, const json_t *array, const char *path)
+static struct error *check_texts(const struct field *field, json_t *array, const char *path)
 {
     if (!json_is_array(array))
         return wrong_type(path, "an array of strings", array);
@@ -110,6 +140,9 @@ static struct error *check_texts(const struct field *field, const json_t *array,
         snprintf(item_path, sizeof item_path, "%.100s[%zu]", path, index);
         TRY(check_text(item, item_path));
         size += json_string_length(item) + 1;
+        if (field->tidy &&
+            json_array_set_new(array, index, field->tidy(json_string_value(item))) < 0)
+            return error_no_memory();
     }
     TRY(check_count(field, json_array_size(array), path));
     return check_size(path, size, field->max, "bytes");
@@ -146,6 +179,10 @@ static struct error *check_port_ranges(const struct field *field, const json_t *
     size_t index;
     json_t *range;
     json_array_foreach(array, index, range) {
+        json_t *integer;
+        for (size_t i = 0; i < 2; i++)
+            if ((integer = integer_for_real(json_array_get(range, i))))
+                json_array_set_new(range, i, integer);
         json_int_t first, last;
         if (json_unpack(range, "[II!]", &first, &last) < 0 || first < 1 || first > last ||
             last > UINT16_MAX)
@@ -221,11 +258,16 @@ static struct error *check_object(const struct field *table, json_t *object, con
     json_t *value;
     json_object_foreach(object, name, value)
         if (!find_field(table, name))
-            return error_input("unknown_field", "unknown field \"%s%.100s\"", prefix, name);
+            return unknown_field(table, "field", prefix, name);
 
     for (const struct field *field = table; field && field->name; field++) {
         char path[PATH_BYTES];
         snprintf(path, sizeof path, "%s%s", prefix, field->name);
+        json_t *integer = field->type == FIELD_INTEGER || field->type == FIELD_TEXT_OR_INTEGER
+                              ? integer_for_real(json_object_get(object, field->name))
+                              : NULL;
+        if (integer)
+            TRY(json_put(object, field->name, integer));
         value = json_object_get(object, field->name);
         if (value && !json_is_null(value))
             TRY(check_value(field, value, path));
@@ -246,6 +288,10 @@ struct error *fields_check(const struct field *table, json_t *object)
 struct error *fields_parse(const struct field *table, struct span body, json_t **object)
 {
     json_error_t problem;
+    json_skip_byte_order_mark(&body);
+    if (body.size && memchr(body.data, '\0', MIN(body.size, 4)))
+        return error_input("invalid_json",
+                           "the body is not UTF-8; if it is UTF-16, send it as UTF-8");
     const size_t flags = JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL;
     AUTO_JSON json_t *parsed =
         json_loadb(body.size ? (const char *)body.data : "{}", body.size ?: 2, flags, &problem);
@@ -288,7 +334,7 @@ struct error *fields_add_parameter(const struct field *table, json_t *object, co
 {
     const struct field *field = find_field(table, name);
     if (!field)
-        return error_input("unknown_field", "unknown query parameter \"%.100s\"", name);
+        return unknown_field(table, "query parameter", "", name);
     if (field->type == FIELD_TEXTS) {
         if (!json_object_get(object, name))
             TRY(json_put(object, name, json_array()));

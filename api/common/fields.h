@@ -28,10 +28,12 @@ struct field {
     bool required;
     bool nullable; /* null, also inside a map, is kept; otherwise it means "absent" */
     const struct field *members;
-    const char *const *choices; /* ends with NULL */
+    const char *const *choices;        /* ends with NULL */
+    json_t *(*tidy)(const char *text); /* gives what replaces each of FIELD_TEXTS; may be NULL */
 };
 
-/* Checks an object against a table, and removes the null members that are not `nullable`. */
+/* Checks an object against a table, and removes the null members that are not `nullable`. A number
+ * such as 5000.0 becomes an integer. */
 MUST_CHECK struct error *fields_check(const struct field *table, json_t *object);
 
 /* Parses and checks a request's body, which may be empty. */

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "api/common/base64.h"
+#include "base/text.h"
 #include "base/utf8.h"
 
 const char *json_text_at(const json_t *object, const char *key)
@@ -34,6 +35,13 @@ bool json_has_text(const json_t *array, const char *text)
 struct error *json_put(json_t *object, const char *key, json_t *value)
 {
     return json_object_set_new(object, key, value) < 0 ? error_no_memory() : NULL;
+}
+
+void json_skip_byte_order_mark(struct span *text)
+{
+    size_t size = strlen(BYTE_ORDER_MARK);
+    if (text->size >= size && memcmp(text->data, BYTE_ORDER_MARK, size) == 0)
+        span_advance(text, size);
 }
 
 static int append_piece(const char *piece, size_t size, void *buffer)

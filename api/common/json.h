@@ -23,6 +23,9 @@ bool json_has_text(const json_t *array, const char *text);
 /* Sets a member and takes ownership of `value`. A NULL value, from a failed allocation, fails. */
 MUST_CHECK struct error *json_put(json_t *object, const char *key, json_t *value);
 
+/* Jansson refuses one, and programs on Windows write it. */
+void json_skip_byte_order_mark(struct span *text);
+
 /* Appends compact JSON and a newline. */
 void json_append_line(struct buffer *buffer, const json_t *value);
 

@@ -9,17 +9,15 @@
 #include "base/io.h"
 #include "base/text.h"
 
-#define DIGITS "0123456789abcdefghjkmnpqrstvwxyz"
-
 enum {
     TIME_DIGITS = 11,
-    RANDOM_DIGITS = 5,
+    RANDOM_DIGITS = ID_LENGTH - TIME_DIGITS,
 };
 
 static char *write_digits(char *text, uint64_t number, size_t count)
 {
     for (size_t i = count; i-- > 0; number /= 32)
-        text[i] = DIGITS[number % 32];
+        text[i] = ID_DIGITS[number % 32];
     return text + count;
 }
 
@@ -62,8 +60,7 @@ const char *token_digits_of(const char *text)
 static bool has_shape_of_id(const char *name, const char *prefix)
 {
     const char *digits = text_after(name, prefix);
-    return digits && strlen(digits) == TIME_DIGITS + RANDOM_DIGITS &&
-           !digits[strspn(digits, DIGITS)];
+    return digits && strlen(digits) == ID_LENGTH && !digits[strspn(digits, ID_DIGITS)];
 }
 
 bool name_is_valid(const char *name)

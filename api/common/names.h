@@ -13,6 +13,9 @@
 #define ID_PREFIX_HOST "host-"
 #define ID_PREFIX_MOVE "move-"
 
+#define ID_DIGITS "0123456789abcdefghjkmnpqrstvwxyz"
+#define ID_LENGTH 16 /* without the prefix */
+
 /* A prefix, then the time and a random part in base 32, so that ids sort by creation time. */
 struct id {
     char text[24];

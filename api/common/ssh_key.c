@@ -9,7 +9,6 @@
 
 #define BLANKS " \t"
 #define LINE_ENDS "\r\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define RSA_BITS_LEAST 2048
 
 /* A key is a row of strings, of which the first is its type: RFC 4253, section 6.6. */

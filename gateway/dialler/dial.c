@@ -124,7 +124,7 @@ static bool is_admitted(const struct dial *dial, struct address address)
 
 bool dial_admits_any_site(const struct dial *dial)
 {
-    return text_equal(dial->name.text, HOST_ALIAS) ||
+    return name_is_host_alias(dial->name.text) ||
            allowlist_admits(dial->dialler->allowlist, "", dial->address, dial->service);
 }
 

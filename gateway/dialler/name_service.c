@@ -101,7 +101,7 @@ static bool is_relayed(const struct dns_query *query)
 {
     const char *name = query->name.text;
     size_t length = strlen(name), alias = strlen(HOST_ALIAS);
-    return query->kind == DNS_FOR_RELAYED_RECORDS &&
+    return query->kind == DNS_FOR_RELAYED_RECORDS && !name_is_host_alias(name) &&
            !(length >= alias && text_equal(name + length - alias, HOST_ALIAS) &&
              (length == alias || name[length - alias - 1] == '.'));
 }

@@ -115,7 +115,7 @@ static void look_up_locally(const struct resolver *resolver, const char *name,
                             struct resolution *resolution)
 {
     char own[] = "127.0.0.1 " HOST_ALIAS "\n::1 " HOST_ALIAS;
-    resolution_from_hosts(own, name, resolution);
+    resolution_from_hosts(own, name_is_host_alias(name) ? HOST_ALIAS : name, resolution);
     off_t size =
         resolution->count ? 0 : MIN(lseek(resolver->hosts, 0, SEEK_END), (off_t)HOSTS_BYTES_MAX);
     AUTO_FREE char *hosts = size > 0 ? calloc(1, (size_t)size + 1) : NULL;

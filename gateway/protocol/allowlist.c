@@ -62,8 +62,16 @@ bool allowlist_denies(const struct allowlist *list, struct address address)
                                   (struct range){address_behind_nat64(address), ADDRESS_BITS});
 }
 
+bool name_is_host_alias(const char *name)
+{
+    return text_equal(name, HOST_ALIAS) || text_equal(name, "host.docker.internal") ||
+           text_equal(name, "host.containers.internal");
+}
+
 static bool has_name(const struct entry *entry, const char *name)
 {
+    if (entry->kind == ENTRY_NAME && text_equal(entry->name.text, HOST_ALIAS))
+        return name_is_host_alias(name);
     if (entry->kind == ENTRY_NAME)
         return text_equal(entry->name.text, name);
     if (entry->kind != ENTRY_SUBDOMAINS)

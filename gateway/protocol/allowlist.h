@@ -16,6 +16,12 @@
 /* Stands for the host's loopback. */
 #define HOST_ALIAS "host.internal"
 
+/*
+ * A guest may use Docker's and Podman's names for it too. But only an entry that says HOST_ALIAS
+ * opens the loopback: one with those names may be from a time when they meant nothing.
+ */
+bool name_is_host_alias(const char *name);
+
 struct host_name {
     char text[HOST_NAME_BYTES + 1];
 };

@@ -14,6 +14,7 @@ struct choice {
     struct tree *archive;
     size_t manifests_seen;
     json_t *image;
+    const json_t *listed_names; /* of what is being searched */
     int rank;
     size_t source; /* the place at the archive's top that led to the image */
     bool ambiguous, matched;
@@ -110,6 +111,22 @@ static int rank_or_note(struct choice *choice, const json_t *platform)
     return rank;
 }
 
+/* OCI's name for an image may be a bare tag such as "v3", which says too little. */
+static struct error *add_tags(struct choice *choice)
+{
+    json_t *tags = json_object_get(choice->image, "tags");
+    for (size_t i = 0; i < json_array_size(choice->listed_names); i++) {
+        json_t *name = json_array_get(choice->listed_names, i);
+        if (!document_is_text(name) || json_string_length(name) > IMPORT_TAG_BYTES_MAX ||
+            !strpbrk(json_string_value(name), ":/") ||
+            text_after(json_string_value(name), "sha256:"))
+            continue;
+        if (json_array_size(tags) < IMPORT_TAGS_MAX && json_array_append(tags, name) < 0)
+            return error_no_memory();
+    }
+    return NULL;
+}
+
 /* `listed_rank` is the platform's rank in the index, which may say more than the configuration. */
 static struct error *consider(struct choice *choice, size_t source, int listed_rank,
                               const json_t *config_blob, json_t *layers)
@@ -120,18 +137,20 @@ static struct error *consider(struct choice *choice, size_t source, int listed_r
         return NULL; /* a signature, a chart, or some other artifact */
     int rank = rank_or_note(choice, config);
     rank = MIN(rank, listed_rank);
-    if (rank && rank == choice->rank && source != choice->source &&
-        !json_equal(config, document_member(choice->image, "config")))
+    if (rank && rank == choice->rank && source != choice->source) {
+        if (json_equal(config, document_member(choice->image, "config")))
+            return add_tags(choice);
         choice->ambiguous = true;
+    }
     if (rank <= choice->rank)
         return NULL;
     json_decref(choice->image);
-    choice->image = json_pack("{s:s*, s:O, s:O*}", "id", document_text(config_blob, "digest"),
-                              "config", config, "layers", layers);
+    choice->image = json_pack("{s:s*, s:O, s:O*, s:[]}", "id", document_text(config_blob, "digest"),
+                              "config", config, "layers", layers, "tags");
     choice->rank = rank;
     choice->source = source;
     choice->ambiguous = false;
-    return choice->image ? NULL : error_no_memory();
+    return choice->image ? add_tags(choice) : error_no_memory();
 }
 
 static struct error *count_manifests(struct choice *choice, const json_t *list)
@@ -233,6 +252,7 @@ static struct error *search_oci(struct choice *choice, const json_t *descriptors
             json_pack("[s*, s*, s*]", document_text(notes, "io.containerd.image.name"),
                       document_text(notes, "org.opencontainers.image.ref.name"),
                       document_text(descriptor, "digest"));
+        choice->listed_names = names;
         if (is_wanted(choice, names))
             TRY(search_descriptor(choice, i, descriptor));
     }
@@ -265,6 +285,7 @@ static struct error *search_docker(struct choice *choice, const json_t *images)
         for (size_t j = 0; j < json_array_size(paths); j++)
             if (json_array_append_new(layers, json_pack("{s:O}", "path", json_array_get(paths, j))))
                 return error_no_memory();
+        choice->listed_names = names;
         if (is_wanted(choice, names))
             TRY(consider(choice, i, INT_MAX, config_blob, layers));
     }

@@ -129,5 +129,8 @@ struct error *container_unpack(struct tree *archive, struct tree *root, json_t *
         TRY(error_wrap(unpack_layer(archive, json_array_get(layers, i),
                                     json_string_value(json_array_get(diff_ids, i)), root, &totals),
                        "layer %zu of %zu", i + 1, count));
+    json_t *tags = archive->import->tags;
+    if (tags && json_array_extend(tags, json_object_get(image, "tags")) < 0)
+        return error_no_memory();
     return make_workdir(root, config);
 }

@@ -1,6 +1,8 @@
 /* The input of an import, and its limits. */
 #pragma once
 
+#include <jansson.h>
+
 #include "base/buffer.h"
 #include "base/error.h"
 
@@ -8,6 +10,8 @@
 #define IMPORT_DEPTH_MAX 512
 #define IMPORT_LAYERS_MAX 1024
 #define IMPORT_MANIFESTS_MAX 1024
+#define IMPORT_TAGS_MAX 64
+#define IMPORT_TAG_BYTES_MAX 255
 #define IMPORT_JSON_BYTES_MAX (4 * MIB)
 #define IMPORT_CONFIG_BYTES_MAX (256 * KIB) /* of what is kept of it */
 #define IMPORT_WINDOW_BYTES_MAX (128 * MIB) /* a decompressor's history */
@@ -31,6 +35,8 @@ struct import {
     const char *reference;    /* which image, where an archive holds several; may be NULL */
 
     struct import_limits limits;
+
+    json_t *tags; /* an array that receives the archive's names for the image; may be NULL */
 };
 
 /* OCI's name for a machine that uname calls `machine`. */

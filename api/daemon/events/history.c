@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "api/daemon/events/followers.h"
+#include "base/text.h"
 #include "base/thread.h"
 
 /* When it is full, this many events go at once. */
@@ -216,4 +217,21 @@ struct error *history_await(struct history *history, uint64_t after, int client_
     return (after ? after : history->start) == history->end
                ? followers_wait(&history->followers, &history->lock, client_fd)
                : NULL;
+}
+
+int64_t history_expiry_of(struct history *history, enum event_type deletion, const char *key,
+                          const char *owner)
+{
+    HOLD(&history->lock);
+    for (size_t i = history->count; *key && i-- > 0;) {
+        const struct kept_event *kept = history->kept[i];
+        if (kept->type != deletion)
+            continue;
+        const char *id = deletion == EVENT_VM_DELETED ? kept->vm.text : kept->snapshot.text,
+                   *name = kept->texts, *reason = name + strlen(name) + 1;
+        bool is_own = text_equal(kept->owner.text, owner);
+        if (text_equal(id, key) ? is_own || !*owner : is_own && text_equal(name, key))
+            return text_equal(reason, "expired") ? kept->time_ms : 0;
+    }
+    return 0;
 }

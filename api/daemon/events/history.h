@@ -38,3 +38,10 @@ MUST_CHECK struct error *history_read(struct history *history, const char *owner
 
 /* Waits until there may be one that follows `after`. Fails when `client_fd` hangs up. */
 MUST_CHECK struct error *history_await(struct history *history, uint64_t after, int client_fd);
+
+/*
+ * When the VM or the snapshot with this id or name expired, or 0 if that is not what last happened
+ * to one. `deletion` is the type of its event. The empty `owner` is the operator.
+ */
+int64_t history_expiry_of(struct history *history, enum event_type deletion, const char *key,
+                          const char *owner);

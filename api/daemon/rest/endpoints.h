@@ -43,8 +43,8 @@ extern const struct endpoint endpoint_stat_in_volume, endpoint_change_volume_ent
     endpoint_list_volume_directory;
 
 /* images.c */
-extern const struct endpoint endpoint_put_image, endpoint_list_images, endpoint_get_image,
-    endpoint_delete_image, endpoint_build, endpoint_load_image;
+extern const struct endpoint endpoint_put_image, endpoint_post_image, endpoint_list_images,
+    endpoint_get_image, endpoint_delete_image, endpoint_build, endpoint_load_image;
 
 /* snapshots.c */
 extern const struct endpoint endpoint_take_snapshot, endpoint_list_snapshots, endpoint_get_snapshot,

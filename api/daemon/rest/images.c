@@ -41,6 +41,28 @@ static struct error *put_image(struct request *request)
 
 const struct endpoint endpoint_put_image = {put_image, .query = import_query, .uploads = true};
 
+static const struct field tagged_import_query[] = {
+    {"name", FIELD_TEXT, 1, LIMIT_IMAGE_NAME_BYTES},
+    {"reference", FIELD_TEXT, 1, LIMIT_PATH_BYTES},
+    {0},
+};
+
+static struct error *post_image(struct request *request)
+{
+    AUTO_IMAGE struct image image = {0};
+    AUTO_JSON json_t *names = json_array();
+    TRY(service_import_tagged_image(&request->caller, json_text_at(request->query, "name"),
+                                    json_text_at(request->query, "reference"),
+                                    request_upload(request), &image, names));
+    AUTO_JSON json_t *answer = json_from_image(&image);
+    TRY(json_put(answer, "names", TAKE(names)));
+    request->http->status = 201;
+    return respond_json(request, TAKE(answer));
+}
+
+const struct endpoint endpoint_post_image = {post_image, .query = tagged_import_query,
+                                             .uploads = true};
+
 static struct error *next_image(struct request *request, const char *after, json_t **item)
 {
     AUTO_IMAGE struct image image = {0};

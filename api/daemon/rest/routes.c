@@ -87,6 +87,7 @@ const struct route routes[] = {
     {"DELETE", "/v1/secrets/{name}", &endpoint_delete_secret, SCOPE_VMS},
 
     {"GET", "/v1/images", &endpoint_list_images, SCOPE_VMS | SCOPE_IMAGES},
+    {"POST", "/v1/images", &endpoint_post_image, SCOPE_IMAGES},
     {"PUT", "/v1/images/{image}", &endpoint_put_image, SCOPE_IMAGES},
     {"GET", "/v1/images/{image}", &endpoint_get_image, SCOPE_VMS | SCOPE_IMAGES},
     {"DELETE", "/v1/images/{image}", &endpoint_delete_image, SCOPE_IMAGES},

@@ -9,6 +9,7 @@
 #include "api/daemon/fleet/volume_recovery.h"
 #include "api/daemon/fleet/volume_vms.h"
 #include "api/daemon/process/drives.h"
+#include "api/daemon/service/expired.h"
 #include "api/daemon/service/images.h"
 #include "api/daemon/service/network.h"
 #include "api/daemon/service/volumes.h"
@@ -106,7 +107,9 @@ static struct error *start_from_snapshot(const struct caller *caller,
                                          struct vm_record *record)
 {
     AUTO_SNAPSHOT struct snapshot snapshot = {0};
-    TRY(snapshots_find(caller_store(caller), caller->principal, request->snapshot, &snapshot));
+    TRY(expired_explain(
+        caller, request->snapshot,
+        snapshots_find(caller_store(caller), caller->principal, request->snapshot, &snapshot)));
     TRY(ceilings_apply_snapshot(caller->principal, &snapshot, request->env, &record->policy));
     const char *misplaced = request->image ? "image" : boot_field(request);
     if (misplaced || request->boot.cold)

@@ -30,7 +30,8 @@ static struct error *not_found(const char *name)
                            name, name);
     return error_input(
         "image_not_found",
-        "no image \"%.300s\"; `cloche image` pulls and imports them into a running daemon", name);
+        "no image \"%.300s\"; `cloche pull` and `cloche import` put one into a running daemon",
+        name);
 }
 
 static void hide_unless_allowed(const struct caller *caller, struct image *image)
@@ -111,14 +112,14 @@ struct error *service_next_image(const struct caller *caller, const char *after,
 }
 
 static struct error *unpack(const struct caller *caller, const char *reference,
-                            struct input archive, struct image *image, int *fd)
+                            struct input archive, struct image *image, json_t *tags, int *fd)
 {
     uint64_t room;
     TRY(usage_check_images(caller_store(caller), caller->principal, image->name.text, 1, &room));
     bool quota_is_the_limit = room < IMPORT_DEFAULT_LIMITS.bytes;
     AUTO(error_free)
-    struct error *error = unpacking_make_image(caller, archive, reference,
-                                               MIN(room, IMPORT_DEFAULT_LIMITS.bytes), image, fd);
+    struct error *error = unpacking_make_image(
+        caller, archive, reference, MIN(room, IMPORT_DEFAULT_LIMITS.bytes), image, tags, fd);
     if (error && quota_is_the_limit && text_equal(error->code, "too_large"))
         return error_input("quota_exceeded", "within what is left of \"image_bytes\": %s",
                            error->message);
@@ -168,13 +169,18 @@ struct error *service_keep_image(const struct caller *caller, int fd, struct ima
     return service_name_image(caller, image);
 }
 
-struct error *service_check_image_name(const struct caller *caller, const char *name)
+static struct error *check_may_import(const struct caller *caller)
 {
     TRY(caller_authorize(caller, SCOPE_IMAGES));
-    TRY(image_name_check(name));
     if (!ceilings_allow_own_images(caller->principal))
         return error_input("over_ceiling", "the token's ceilings name the images that it may have");
     return NULL;
+}
+
+struct error *service_check_image_name(const struct caller *caller, const char *name)
+{
+    TRY(check_may_import(caller));
+    return image_name_check(name);
 }
 
 static struct error *check_built_in(const struct caller *caller, const char *name)
@@ -190,7 +196,7 @@ static struct error *import(const struct caller *caller, const char *name, const
 {
     AUTO_CLOSE int fd = -1;
     image->name = image_name_canonical(name);
-    TRY(unpack(caller, reference, archive, image, &fd));
+    TRY(unpack(caller, reference, archive, image, NULL, &fd));
     image->owner = id_from_text(principal_owner(caller->principal));
     return service_keep_image(caller, fd, image);
 }
@@ -211,6 +217,37 @@ struct error *service_import_image(const struct caller *caller, const char *name
         TRY(check_built_in(caller, name));
     TRY(budget_claim_import(&claim));
     return import(caller, name, reference, archive, image);
+}
+
+/* The first name comes last, so that `image` ends up with it. */
+static struct error *give_names(const struct caller *caller, const json_t *names,
+                                struct image *image)
+{
+    for (size_t i = json_array_size(names); i-- > 0;) {
+        image->name = image_name_canonical(json_string_value(json_array_get(names, i)));
+        TRY(error_wrap(service_name_image(caller, image), "name it \"%s\"", image->name.text));
+    }
+    return NULL;
+}
+
+struct error *service_import_tagged_image(const struct caller *caller, const char *name,
+                                          const char *reference, struct input archive,
+                                          struct image *image, json_t *names)
+{
+    AUTO_BUDGET_CLAIM struct budget_claim claim = {&caller->service->budget, caller->token};
+    AUTO_IMAGE_PIN struct image_pin pin = {0};
+    AUTO_CLOSE int fd = -1;
+    TRY(name ? service_check_image_name(caller, name) : check_may_import(caller));
+    TRY(budget_claim_import(&claim));
+    image->name = image_name_canonical(name ?: "");
+    image->owner = id_from_text(principal_owner(caller->principal));
+    if (name && json_array_append_new(names, json_string(image->name.text)) < 0)
+        return error_no_memory();
+    TRY(unpack(caller, reference, archive, image, names, &fd));
+    if (!json_array_size(names))
+        return error_input("missing_field", "the archive has no tag, so give the image a name");
+    TRY(images_store(caller_store(caller), fd, image, &pin));
+    return give_names(caller, names, image);
 }
 
 struct error *service_delete_image(const struct caller *caller, const char *name)

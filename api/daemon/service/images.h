@@ -23,6 +23,14 @@ MUST_CHECK struct error *service_import_image(const struct caller *caller, const
                                               const char *reference, struct input archive,
                                               struct image *image);
 
+/*
+ * The same under `name`, which may be NULL, and under the tags that the archive has for the image.
+ * The array `names` receives them all, and `*image` has the first.
+ */
+MUST_CHECK struct error *service_import_tagged_image(const struct caller *caller, const char *name,
+                                                     const char *reference, struct input archive,
+                                                     struct image *image, json_t *names);
+
 /* `*image` comes with its `build`. The limit on imports at once is not for it: builds have theirs.
  */
 MUST_CHECK struct error *service_import_built_image(const struct caller *caller, const char *name,

@@ -17,6 +17,7 @@ daemon_service = declare_dependency(
     'damage.c',
     'drain.c',
     'engine.c',
+    'expired.c',
     'entries.c',
     'events.c',
     'file_call.c',

@@ -2,6 +2,7 @@
 
 #include "api/daemon/access/ceilings.h"
 #include "api/daemon/cluster/records.h"
+#include "api/daemon/service/expired.h"
 #include "api/daemon/store/damage.h"
 #include "api/daemon/store/images.h"
 #include "api/daemon/store/layers.h"
@@ -44,7 +45,8 @@ struct error *service_get_snapshot(const struct caller *caller, const char *key,
                                    struct snapshot *snapshot)
 {
     TRY(caller_authorize(caller, SCOPE_SNAPSHOTS));
-    return snapshots_find(caller_store(caller), caller->principal, key, snapshot);
+    return expired_explain(caller, key,
+                           snapshots_find(caller_store(caller), caller->principal, key, snapshot));
 }
 
 struct error *service_next_snapshot(const struct caller *caller, const char *after,

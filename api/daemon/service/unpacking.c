@@ -40,8 +40,24 @@ static struct error *read_config(struct span text, json_t **config)
     return error ? error_input("invalid_image", "its configuration: %s", error->message) : NULL;
 }
 
+static struct error *read_tags(const struct message *message, json_t *tags)
+{
+    struct span rest = message->fields;
+    for (const char *tag; tags && json_array_size(tags) < IMPORT_TAGS_MAX &&
+                          (tag = message_next_text(&rest, TAG_TEXT));) {
+        AUTO(error_free) struct error *invalid = image_name_check(tag);
+        struct image_name name = image_name_familiar(tag);
+        if (!invalid)
+            invalid = image_name_check(name.text);
+        if (!invalid && !json_has_text(tags, name.text) &&
+            json_array_append_new(tags, json_string(name.text)) < 0)
+            return error_no_memory();
+    }
+    return NULL;
+}
+
 static struct error *run_importer(const struct caller *caller, const struct importer_job *job,
-                                  struct input upload, int image_fd, json_t **config)
+                                  struct input upload, int image_fd, json_t **config, json_t *tags)
 {
     AUTO(importer_free) struct importer *importer = NULL;
     struct message message;
@@ -52,7 +68,8 @@ static struct error *run_importer(const struct caller *caller, const struct impo
         AUTO_CLOSE int scratch = -1;
         TRY(importer_next(importer, &message));
         if (message.type == MESSAGE_DONE)
-            return read_config(message_bytes(&message, TAG_BYTES), config);
+            return read_tags(&message, tags)
+                       ?: read_config(message_bytes(&message, TAG_BYTES), config);
         if (message.type != IMPORTER_WANTS_FILE || given == SCRATCH_FILES_MAX)
             return importer_misbehaved();
         TRY(store_create_scratch_file(caller_store(caller), &scratch));
@@ -63,7 +80,7 @@ static struct error *run_importer(const struct caller *caller, const struct impo
 /* Images are shared by their digest, so the daemon computes that, once the importer is dead. */
 struct error *unpacking_make_image(const struct caller *caller, struct input upload,
                                    const char *reference, uint64_t bytes_max, struct image *image,
-                                   int *fd)
+                                   json_t *tags, int *fd)
 {
     struct utsname host;
     struct image_digest digest;
@@ -72,7 +89,7 @@ struct error *unpacking_make_image(const struct caller *caller, struct input upl
     snprintf(job.architecture, sizeof job.architecture, "%.15s", import_architecture(host.machine));
     snprintf(job.reference, sizeof job.reference, "%s", reference ?: "");
     TRY(store_create_scratch_file(caller_store(caller), fd));
-    TRY(run_importer(caller, &job, upload, *fd, &image->config));
+    TRY(run_importer(caller, &job, upload, *fd, &image->config, tags));
     TRY(import_digest(*fd, &digest));
     image->digest = digest_from_text(digest.text);
     return NULL;

@@ -11,8 +11,9 @@ MUST_CHECK struct error *unpacking_start(const struct caller *caller,
 
 /*
  * Makes a nameless file of an uploaded image, and sets the digest and the config of `image`.
- * `reference` may be NULL. The upload may unpack to `bytes_max`.
+ * `reference` may be NULL. The upload may unpack to `bytes_max`. The array `tags`, unless it is
+ * NULL, gains those of the archive's names for the image that it lacks.
  */
 MUST_CHECK struct error *unpacking_make_image(const struct caller *caller, struct input upload,
                                               const char *reference, uint64_t bytes_max,
-                                              struct image *image, int *fd);
+                                              struct image *image, json_t *tags, int *fd);

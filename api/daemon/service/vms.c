@@ -5,6 +5,7 @@
 #include "api/daemon/fleet/expiry.h"
 #include "api/daemon/fleet/power.h"
 #include "api/daemon/fleet/resume.h"
+#include "api/daemon/service/expired.h"
 #include "api/daemon/store/snapshots.h"
 #include "api/daemon/vm/agent_stats.h"
 #include "api/daemon/vm/change.h"
@@ -18,7 +19,8 @@
 struct error *service_find_vm(const struct caller *caller, const char *key, struct vm **vm)
 {
     TRY(caller_authorize(caller, SCOPES_USING_VMS));
-    TRY(registry_find(&caller_fleet(caller)->registry, caller->principal, key, vm));
+    TRY(expired_explain(
+        caller, key, registry_find(&caller_fleet(caller)->registry, caller->principal, key, vm)));
     vm_await_move(*vm);
     return vm_is_listed(*vm) ? NULL : vm_ref_deleted_error(vm_ref_of(*vm));
 }
@@ -112,7 +114,8 @@ static struct error *find_reset_target(const struct caller *caller, struct vm *v
                                        struct snapshot *snapshot)
 {
     AUTO_VM_POLICY struct vm_policy policy = vm_policy_of(vm);
-    TRY(snapshots_find(caller_store(caller), caller->principal, key, snapshot));
+    TRY(expired_explain(caller, key,
+                        snapshots_find(caller_store(caller), caller->principal, key, snapshot)));
     TRY(ceilings_check_reset(caller->principal, vm_ref_of(vm), &policy, snapshot));
     return error_wrap(spec_check_same_machine(vm_spec(vm), &snapshot->spec),
                       "the snapshot \"%s\" is of another tree", key);

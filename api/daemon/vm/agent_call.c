@@ -237,7 +237,9 @@ static struct error *explain(struct agent_call *call, struct error *error)
         if (vm->end.reason || vm->state == VM_REMOVING)
             return error_new(ERROR_GUEST, call->is_tool_call ? ECONNABORTED : 0, "vm_died",
                              "the VM \"%s\" ended during the call (%s)", vm_title(vm),
-                             vm->state == VM_REMOVING ? "destroyed" : vm->end.reason);
+                             vm->has_expired            ? "it expired"
+                             : vm->state == VM_REMOVING ? "destroyed"
+                                                        : vm->end.reason);
     } while (condition_wait_until(&vm->changed, &vm->lock, deadline_us));
     return error_wrap(TAKE(owned), "talk to the agent of \"%s\"", vm_title(vm));
 }

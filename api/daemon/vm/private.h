@@ -75,12 +75,13 @@ struct vm {
     struct vm_record record;
     struct layer_name saved; /* as `head`. The process's head: ahead if the store was full */
 
-    /* Only state.c writes these six. */
+    /* Only state.c writes these seven. */
     enum vm_state state;
     struct vm_status status;
     struct vm_end end; /* of its present process */
     unsigned holds;    /* bits of enum hold */
     bool is_in_transit;
+    bool has_expired; /* that is why it is being removed */
     enum suspend_reason suspend_reason;
 
     struct hypervisor *hypervisor; /* operation lock. NULL while suspended */

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "api/daemon/vm/private.h"
+#include "base/text.h"
 #include "base/thread.h"
 
 #define TO(state) (1U << (state))
@@ -149,6 +150,8 @@ static struct error *check_exists(const struct vm *vm)
                            vm_title(vm));
     if (vm->state != VM_REMOVING)
         return NULL;
+    if (vm->has_expired)
+        return error_input("vm_not_found", "the VM \"%s\" has just expired", vm_title(vm));
     /* No client can delete a VM that is not listed yet. */
     return vm->status.state == VM_STARTING
                ? error_input("shutting_down", "the daemon is shutting down")
@@ -234,6 +237,7 @@ struct error *vm_begin_removal(struct vm *vm, const char *reason)
     bool was_known = vm->state != VM_STARTING;
     if (!change_state(vm, VM_REMOVING))
         return vm_ref_deleted_error(&vm->record.ref);
+    vm->has_expired = text_equal(reason ?: "", "expired");
     if (was_known)
         publish(vm, EVENT_VM_DELETED, reason);
     return NULL;
