@@ -41,7 +41,7 @@ static struct error *show(struct invocation *invocation)
 static const struct verb verb_show = {
     .name = "show",
     .alias = "inspect",
-    .operands = "ID",
+    .operands = "APPROVAL",
     .summary = "Print the whole of such a call, as JSON",
     .examples = "cloche approvals show ask-1k2j3h4g5f6d7s8a",
     .flags = {json_flags, client_flags},
@@ -71,7 +71,7 @@ static struct error *approve(struct invocation *invocation)
 
 static const struct verb verb_approve = {
     .name = "approve",
-    .operands = "ID",
+    .operands = "APPROVAL",
     .summary = "Let another's call go on",
     .examples = "cloche approvals approve ask-1k2j3h4g5f6d7s8a",
     .flags = {answer_flags, client_flags},
@@ -87,7 +87,7 @@ static struct error *deny(struct invocation *invocation)
 
 static const struct verb verb_deny = {
     .name = "deny",
-    .operands = "ID",
+    .operands = "APPROVAL",
     .summary = "Refuse a call",
     .examples = "cloche approvals deny ask-1k2j3h4g5f6d7s8a --reason 'not to main'",
     .flags = {answer_flags, client_flags},

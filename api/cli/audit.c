@@ -1,3 +1,4 @@
+#include "api/cli/quantity.h"
 #include "api/cli/records.h"
 #include "api/cli/verbs.h"
 #include "base/text.h"
@@ -8,7 +9,7 @@ static const struct flag audit_flags[] = {
     {"actor", 0, FLAG_TEXT, "WHO", "only by this token, or operator, guest or daemon", "actor"},
     {"type", 0, FLAG_TEXT, "TYPE",
      "only such as call, command, rule, approval, connection or secret", "type"},
-    {"since", 0, FLAG_NUMBER, "SECONDS", "only of the last so many", "since_s"},
+    {"since", 0, FLAG_TEXT, "TIME", "only of the last 1h, say, or since 2030-01-02T15:00:00Z"},
     {"after", 0, FLAG_TEXT, "N", "only after the record with this number", "after"},
     {0},
 };
@@ -26,17 +27,31 @@ static void print_record(json_t *record)
     records_print_line(head, record, omitted);
 }
 
+static struct error *add_since(const char *text, json_t *query)
+{
+    struct timespec moment;
+    int64_t ago_ms;
+    if (time_from_text(text, &moment))
+        ago_ms = MAX(unix_now_ms() - moment.tv_sec * 1000, 0);
+    else if (!quantity_milliseconds(text, &ago_ms))
+        return error_input(
+            "usage", "--since needs a time such as 1h or 2030-01-02T15:00:00Z, not \"%s\"", text);
+    return json_put(query, "since_s", json_integer(howmany(ago_ms, 1000)));
+}
+
 static struct error *audit(struct invocation *invocation)
 {
     AUTO_JSON json_t *query = json_object();
     TRY(flags_to_fields(invocation, audit_flags, query));
+    if (json_text_at(invocation->flags, "since"))
+        TRY(add_since(json_text_at(invocation->flags, "since"), query));
     return records_print_stream(invocation, "audit", query, print_record);
 }
 
 const struct verb verb_audit = {
     .name = "audit",
     .summary = "Print who did what to which VM, and how it ended",
-    .examples = "cloche audit --vm task\n"
+    .examples = "cloche audit --vm task --since 1h\n"
                 "cloche audit --follow --since 0 --type approval\n"
                 "cloche audit --json > audit.jsonl",
     .flags = {audit_flags, json_flags, client_flags},

@@ -5,6 +5,7 @@
 #include "api/cli/image_import.h"
 #include "api/cli/pipe_thread.h"
 #include "api/cli/printable.h"
+#include "api/cli/progress.h"
 #include "api/cli/session.h"
 #include "api/cli/table.h"
 #include "api/cli/verbs.h"
@@ -12,8 +13,9 @@
 #include "base/text.h"
 
 struct attempt {
-    bool is_quiet;
-    json_t *missing, *image; /* the events of those types */
+    const json_t *flags;
+    struct progress_line progress; /* until the first event */
+    json_t *missing, *image;       /* the events of those types */
 };
 
 static struct error *handle_event(void *context, json_t *event)
@@ -21,7 +23,8 @@ static struct error *handle_event(void *context, json_t *event)
     struct attempt *attempt = context;
     const char *type = json_text_at(event, "type") ?: "";
     const json_t *error = json_object_get(event, "error"), *data = json_object_get(event, "data");
-    if (text_equal(type, "log") && !attempt->is_quiet)
+    progress_stop(&attempt->progress);
+    if (text_equal(type, "log") && !json_true_at(attempt->flags, "quiet"))
         fwrite(json_string_value(data), 1, json_string_length(data), stderr);
     if (text_equal(type, "missing") && !attempt->missing)
         attempt->missing = json_incref(event);
@@ -39,7 +42,10 @@ static struct error *send_context(struct client *client, struct build_context *c
     struct transfer transfer = {"POST", .accept = NDJSON, .download = event_reader_take,
                                 .download_context = &reader, .query = query};
     TRY(pipe_thread_start(&packer, &transfer));
-    TRY(pipe_thread_finish(&packer, client_transfer(client, &transfer, "/v1/builds")));
+    progress_start(&attempt->progress, attempt->flags, &transfer);
+    struct error *error = client_transfer(client, &transfer, "/v1/builds");
+    progress_stop(&attempt->progress);
+    TRY(pipe_thread_finish(&packer, error));
     return attempt->image ? NULL : error_host(0, "the daemon broke off before the build's end");
 }
 
@@ -65,7 +71,8 @@ struct error *build_run(const struct invocation *invocation, int signal_fd,
     TRY(spell_out_pairs(query, "label"));
     TRY(spell_out_pairs(query, "base"));
     for (;;) {
-        struct attempt attempt = {json_true_at(invocation->flags, "quiet")};
+        struct attempt attempt = {invocation->flags,
+                                  {"Sending the context", "Starting the builder"}};
         AUTO(error_free)
         struct error *error = send_context(invocation->client, context, query, &attempt);
         AUTO_JSON json_t *missing = attempt.missing, *built = attempt.image;

@@ -1,24 +1,22 @@
 #include "api/cli/client_flags.h"
 
-#include <errno.h>
-#include <stdio.h>
+#include <string.h>
 
 #include "api/cli/locations.h"
+#include "api/cli/text_file.h"
 
-#define TOKEN_BYTES_MAX 256
+#define TOKEN_FILE_BYTES_MAX KIB
 #define SPACES " \t\r\n"
-
-DEFINE_AUTO(FILE *, fclose)
 
 static struct error *read_token(const char *path, struct client_config *config)
 {
-    char stored[TOKEN_BYTES_MAX + 1] = "";
+    AUTO_FREE char *stored = NULL;
+    if (path)
+        TRY(error_wrap(text_file_read(path, TOKEN_FILE_BYTES_MAX, &stored), "--token-file %s",
+                       path));
     const char *text = path ? stored : getenv("CLOCHE_TOKEN");
     if (!text)
         return NULL;
-    AUTO(fclose) FILE *file = path ? fopen(path, "re") : NULL;
-    if (path && (!file || (!fread(stored, 1, TOKEN_BYTES_MAX, file) && ferror(file))))
-        return error_host(errno, "read the token from \"%s\"", path);
     text += strspn(text, SPACES);
     size_t length = strcspn(text, SPACES);
     /* A failed `token create` leaves an empty token. That must not give the operator's rights. */
@@ -40,7 +38,7 @@ struct error *client_config_from_flags(const json_t *flags, struct client_config
     if (authorities && !(config->authorities = strdup(authorities)))
         return error_no_memory();
     if (url || (!socket && (url = variable_unless_empty("CLOCHE_URL"))))
-        return client_config_set_url(config, url);
+        return client_config_set_url_or_local(config, url);
     config->socket_path = location_of_daemon(socket);
     return config->socket_path ? NULL : error_no_memory();
 }

@@ -201,7 +201,7 @@ static const struct flag up_flags[] = {
     {"exclude", 0, FLAG_LIST, "PATTERN", "leave this out of the copy, such as .git; repeatable"},
     {"build-allow", 0, FLAG_LIST, "HOST", "as --allow, but only for builds; repeatable"},
     {"no-cache", 0, FLAG_SWITCH, NULL, "run every step of the builds again"},
-    {"wait-timeout", 0, FLAG_NUMBER, "SECONDS", "for the services to be healthy (default: 600)"},
+    {"wait-timeout", 0, FLAG_SECONDS, "TIME", "for the services to be healthy (default: 600)"},
     {"detach", 'd', FLAG_SWITCH, NULL, "as without it: the VM always runs on"},
     {"build", 0, FLAG_SWITCH, NULL, "as without it: what has changed is always built"},
     {0},

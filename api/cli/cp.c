@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "api/cli/guest_tree.h"
+#include "api/cli/id_prefix.h"
 #include "api/cli/pipe_thread.h"
 #include "api/cli/printable.h"
 #include "api/cli/session.h"
@@ -194,8 +195,10 @@ static struct error *copy(struct invocation *invocation)
     if (!colon || find_colon(local) || !colon[1] || !local[0])
         return error_input("usage", "give one local path and one VM:PATH");
     *colon = '\0';
-    struct guest_path guest = {invocation->client, remote, colon + 1, GUEST_ROOT,
-                               .service = json_text_at(invocation->flags, "service")};
+    struct id id = {0};
+    TRY(id_prefix_find(invocation->client, "vms", ID_PREFIX_VM, remote, &id));
+    struct guest_path guest = {invocation->client, id.text[0] ? id.text : remote, colon + 1,
+                               GUEST_ROOT, .service = json_text_at(invocation->flags, "service")};
     return printable_error(outwards ? copy_out(invocation, guest, local)
                                     : copy_in(invocation->flags, local, guest));
 }

@@ -6,7 +6,6 @@
 
 #include "base/text.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define WILDCARDS "*?[\\"
 
 struct pattern {

@@ -7,6 +7,7 @@
 
 static const struct flag exec_flags[] = {
     {"env", 'e', FLAG_ENV, "KEY[=VALUE]", "set a variable, or pass yours on; repeatable"},
+    ENV_FILE_FLAG,
     {"detach", 'd', FLAG_SWITCH, NULL, "leave it in the background, and print its id"},
     {"shell", 0, FLAG_TEXT, "ID", "run the words as a script in that shell; see `cloche shell -d`"},
     {0},
@@ -15,8 +16,7 @@ static const struct flag exec_flags[] = {
 static struct error *detach(struct invocation *invocation, const char *vm, json_t *request)
 {
     AUTO_JSON json_t *process = NULL;
-    TRY(json_put(request, "stdin_open", json_boolean(json_true_at(request, "stdin_open"))));
-    TRY(client_call(invocation->client, "POST", request, &process, "/v1/vms/%s/processes", vm));
+    TRY(session_detach(invocation->client, vm, request, &process));
     if (json_true_at(invocation->flags, "json"))
         print_json(process);
     else
@@ -42,9 +42,8 @@ static struct error *exec(struct invocation *invocation)
 {
     const char *vm = invocation->operands[0];
     char **words = invocation->operands + 1;
-    words += text_equal(words[0], "--");
-    if (!words[0])
-        return error_input("usage", "expected a command");
+    if (text_equal(words[0], "--") && words[1]) /* after an earlier one, before VM */
+        words++;
     AUTO_JSON json_t *request = NULL;
     AUTO_CLOSE int signal_fd = -1;
     TRY(session_request(invocation, words, &request));
@@ -66,7 +65,6 @@ const struct verb verb_exec = {
     .flags = {command_flags, exec_flags, json_flags, client_flags},
     .min_operands = 2,
     .max_operands = SIZE_MAX,
-    .takes_command = true,
     .failure_code = EXIT_CLOCHE_FAILED,
     .run = exec,
 };

@@ -7,7 +7,7 @@ static const struct flag fork_flags[] = {
     {"count", 'n', FLAG_NUMBER, "N", "how many copies (default 1)", "count"},
     {"label", 'l', FLAG_LABELS, "KEY=VALUE", "set a label in place of the source's; repeatable",
      "labels"},
-    {"ttl", 0, FLAG_NUMBER, "SECONDS", "destroy the copies after this long", "ttl_s"},
+    {"ttl", 0, FLAG_SECONDS, "TIME", "destroy the copies after this long", "ttl_s"},
     {"spread", 0, FLAG_SWITCH, NULL, "put them on the hosts that have the most room", "spread"},
     {0},
 };

@@ -25,7 +25,7 @@ static const struct flag front_flags[] = {
     {"tls-key", 0, FLAG_PATH, "FILE", "its key"},
     {"ssh-host-key", 0, FLAG_PATH, "FILE",
      "made if it is missing (default: in the state directory)"},
-    {"idle", 0, FLAG_NUMBER, "SECONDS", "suspend E2B's sandboxes while they are idle for so long"},
+    {"idle", 0, FLAG_SECONDS, "TIME", "suspend E2B's sandboxes while they are idle for so long"},
     {"registry", 0, FLAG_LIST, "HOST", "E2B's templates may pull images from it; repeatable"},
     {"socket", 0, FLAG_TEXT, "PATH", "the daemon's socket (default: as for other commands)"},
     {"host", 0, FLAG_LIST, "URL",

@@ -2,11 +2,13 @@
 
 #include "api/cli/image_import.h"
 #include "api/cli/printable.h"
+#include "api/cli/progress.h"
 #include "api/cli/session.h"
 #include "api/cli/skopeo.h"
 #include "api/cli/table.h"
 #include "api/cli/verbs.h"
 #include "api/common/names.h"
+#include "base/log.h"
 #include "base/text.h"
 
 #define IMAGE "/v1/images/%s"
@@ -20,6 +22,9 @@ static struct error *print_image(struct image_import *import, struct error *outc
         print_json(image);
     else
         puts(json_text_at(image, "name"));
+    const json_t *names = json_object_get(image, "names");
+    for (size_t i = 1; i < json_array_size(names) && !json_true_at(import->flags, "quiet"); i++)
+        log_line("it is also named %s", json_string_value(json_array_get(names, i)));
     return NULL;
 }
 
@@ -42,36 +47,44 @@ static char *name_from_path(const char *path)
 
 static struct error *import(struct invocation *invocation)
 {
-    const char *path = invocation->operands[0], *given = invocation->operands[1];
+    const char *path = json_text_at(invocation->flags, "input");
+    char **operands = invocation->operands;
+    if (!path)
+        path = *operands ? *operands++ : "-";
+    const char *given = operands[0];
+    if (given && operands[1])
+        return error_input("usage", "unexpected argument \"%s\"", operands[1]);
     AUTO_FREE char *name = given ? strdup(given) : name_from_path(path);
-    struct image_import import = {invocation->client, invocation->flags, -1};
+    struct image_import import = {invocation->client, invocation->flags, -1, .takes_tags = !given};
     if (!name)
         return error_no_memory();
-    TRY(error_wrap(image_name_check(name), given ? "NAME" : "give the image a NAME"));
-    return print_image(&import,
-                       error_wrap(image_import_path(&import, path, name), "import \"%s\"", path));
+    AUTO(error_free) struct error *invalid = image_name_check(name);
+    if (invalid && given)
+        return error_wrap(TAKE(invalid), "NAME");
+    return print_image(&import, error_wrap(image_import_path(&import, path, invalid ? NULL : name),
+                                           "import \"%s\"", path));
 }
 
 static const struct flag import_flags[] = {
     {"reference", 0, FLAG_TEXT, "REF", "which image, if the archive holds several"},
-    {"quiet", 'q', FLAG_SWITCH, NULL, "show no progress"},
+    {"input", 'i', FLAG_TEXT, "FILE", "another way to give the FILE"},
+    QUIET_PROGRESS_FLAG,
     {0},
 };
 
 static const struct verb verb_import = {
     .name = "import",
     .alias = "load",
-    .operands = "FILE|LAYOUT-DIR|- [NAME]",
+    .operands = "[FILE|LAYOUT-DIR|-] [NAME]",
     .summary = "Import an image from a file, and print its name",
     .details =
         "FILE is an OCI archive, a `docker save` archive, a tar of a root file system or an\n"
-        "ext4 image, plain or compressed with gzip, zstd, xz or bzip2. NAME is by default the "
-        "file's.",
+        "ext4 image, plain or compressed with gzip, zstd, xz or bzip2. Without a NAME, the\n"
+        "image is named after the file, and gets the tags that the archive has for it.",
     .examples = "cloche image import task.tar.gz\n"
-                "docker save python:3.12 | cloche image import - python:3.12\n"
+                "docker save python:3.12 | cloche image import\n"
                 "cloche image import rootfs.ext4 legacy",
     .flags = {import_flags, json_flags, client_flags},
-    .min_operands = 1,
     .max_operands = 2,
     .run = import,
 };
@@ -96,7 +109,7 @@ const struct flag registry_flags[] = {
 };
 
 static const struct flag pull_flags[] = {
-    {"quiet", 'q', FLAG_SWITCH, NULL, "show no progress"},
+    QUIET_PROGRESS_FLAG,
     {0},
 };
 

@@ -8,6 +8,7 @@
 #include "api/cli/locations.h"
 #include "api/cli/pack.h"
 #include "api/cli/pipe_thread.h"
+#include "api/cli/progress.h"
 #include "api/cli/skopeo.h"
 #include "api/cli/subprocess.h"
 #include "api/common/assets.h"
@@ -16,41 +17,20 @@
 #include "base/tree.h"
 #include "rootfs/import/import.h"
 
-#define PROGRESS_STEP_BYTES (8 * MIB)
-#define CLEAR_LINE "\r\033[K"
-
-struct upload_progress {
-    int fd;
-    bool shown;
-    uint64_t bytes;
-};
-
-static struct error *upload_with_progress(void *context, void *room, size_t size, size_t *count)
-{
-    struct upload_progress *progress = context;
-    TRY(upload_from_fd(&progress->fd, room, size, count));
-    progress->bytes += *count;
-    if (progress->shown && (!*count || progress->bytes % PROGRESS_STEP_BYTES < *count))
-        fprintf(stderr, CLEAR_LINE "%s %llu MiB", *count ? "Sending:" : "Unpacking",
-                (unsigned long long)howmany(progress->bytes, MIB));
-    return NULL;
-}
-
 static struct error *import_fd(struct image_import *import, int fd, const char *name,
                                bool is_built_in)
 {
-    AUTO_JSON json_t *query =
-        json_pack("{s:O*, s:O*}", "reference", json_object_get(import->flags, "reference"),
-                  "built_in", is_built_in ? json_true() : NULL);
-    struct upload_progress progress = {fd, isatty(STDERR_FILENO) &&
-                                               !json_true_at(import->flags, "quiet")};
-    struct transfer transfer = {"PUT", .upload = upload_with_progress, .upload_context = &progress,
-                                .answer = &import->image, .query = query};
-    struct error *error = query ? client_transfer(import->client, &transfer, "/v1/images/%s", name)
-                                : error_no_memory();
-    if (progress.shown)
-        fputs(CLEAR_LINE, stderr);
-    return error;
+    AUTO_JSON json_t *query = json_pack(
+        "{s:O*, s:O*, s:s*}", "reference", json_object_get(import->flags, "reference"), "built_in",
+        is_built_in ? json_true() : NULL, "name", import->takes_tags ? name : NULL);
+    if (!query)
+        return error_no_memory();
+    struct transfer transfer = {import->takes_tags ? "POST" : "PUT", .upload = upload_from_fd,
+                                .upload_context = &fd, .answer = &import->image, .query = query};
+    AUTO_PROGRESS struct progress_line progress = {"Sending", "Unpacking", progress_total_of(fd)};
+    progress_start(&progress, import->flags, &transfer);
+    return import->takes_tags ? client_transfer(import->client, &transfer, "/v1/images")
+                              : client_transfer(import->client, &transfer, "/v1/images/%s", name);
 }
 
 static struct error *import_layout(struct image_import *import, const char *directory,

@@ -6,9 +6,10 @@
 struct image_import {
     struct client *client;
     const json_t
-        *flags;    /* the command line's: --quiet, --reference and registry_flags; "anonymous" */
-    int signal_fd; /* for a pull or a make */
-    json_t *image; /* the answer, which the caller releases */
+        *flags;      /* the command line's: --quiet, --reference and registry_flags; "anonymous" */
+    int signal_fd;   /* for a pull or a make */
+    bool takes_tags; /* the archive's own names too. The import's `name` may then be NULL */
+    json_t *image;   /* the answer, which the caller releases */
 };
 
 /* `path` is a file, an OCI layout or "-". */

@@ -1,3 +1,4 @@
+#include "api/cli/processes.h"
 #include "api/cli/table.h"
 #include "api/cli/verbs.h"
 
@@ -29,8 +30,30 @@ static const struct column columns[] = {
     {0},
 };
 
+static const struct column process_columns[] = {
+    {"ID", "id"},
+    {"PID", "pid"},
+    {"STATE", "state"},
+    {"EXIT", "exit_code"},
+    {"STARTED", "started_at", COLUMN_AGE},
+    {"COMMAND", "command"},
+    {0},
+};
+
+static struct error *list_processes(struct invocation *invocation)
+{
+    AUTO_JSON json_t *processes = NULL;
+    if (json_object_get(invocation->flags, "label"))
+        return error_input("usage", "--label chooses VMs, and cannot be given with one");
+    TRY(processes_list(invocation->client, invocation->operands[0], &processes));
+    print_list(invocation->flags, process_columns, processes);
+    return NULL;
+}
+
 static struct error *ps(struct invocation *invocation)
 {
+    if (invocation->operand_count)
+        return list_processes(invocation);
     AUTO_JSON json_t *vms = NULL;
     TRY(client_list(invocation->client, "vms", json_object_get(invocation->flags, "label"), &vms));
     print_list(invocation->flags, columns, vms);
@@ -40,9 +63,12 @@ static struct error *ps(struct invocation *invocation)
 const struct verb verb_ps = {
     .name = "ps",
     .alias = "ls",
-    .summary = "List VMs",
+    .operands = "[VM]",
+    .summary = "List VMs, or the background processes of one",
     .examples = "cloche ps\n"
+                "cloche ps task\n"
                 "cloche rm $(cloche ps -q -l team=evals)",
     .flags = {list_flags, ps_flags, json_flags, client_flags},
+    .max_operands = 1,
     .run = ps,
 };

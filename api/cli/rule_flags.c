@@ -1,7 +1,5 @@
-#include <errno.h>
-#include <stdio.h>
-
 #include "api/cli/rule_text.h"
+#include "api/cli/text_file.h"
 #include "api/cli/verbs.h"
 #include "api/common/limits.h"
 #include "base/text.h"
@@ -12,19 +10,10 @@ const struct flag rule_flags[] = {
     {0},
 };
 
-DEFINE_AUTO(FILE *, fclose)
-
 static struct error *add_file(const char *path, json_t *rules)
 {
-    AUTO(fclose) FILE *file = fopen(path, "re");
-    AUTO_FREE char *text = calloc(1, LIMIT_BODY_BYTES + 1);
-    size_t size = file && text ? fread(text, 1, LIMIT_BODY_BYTES, file) : 0;
-    if (!file || !text || ferror(file))
-        return error_host(errno, "read it");
-    if (size == LIMIT_BODY_BYTES)
-        return error_input("usage", "it is over the limit of 1 MiB");
-    if (strlen(text) != size)
-        return error_input("usage", "it is not UTF-8 text; if it is UTF-16, save it as UTF-8");
+    AUTO_FREE char *text = NULL;
+    TRY(text_file_read(path, LIMIT_BODY_BYTES, &text));
     return rule_text_add_lines(text, rules);
 }
 

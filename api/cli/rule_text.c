@@ -5,7 +5,6 @@
 #include "base/text.h"
 
 #define SPACE " \t"
-#define BYTE_ORDER_MARK "\ufeff"
 
 /* Cuts off the next word, in lower case. */
 static const char *take_word(char **rest)
@@ -43,10 +42,8 @@ struct error *rule_text_add_lines(char *text, json_t *rules)
     size_t before = json_array_size(rules), number = 0;
     for (char *line; (line = strsep(&text, "\n"));) {
         const char *start = text_after(line, BYTE_ORDER_MARK) ?: line;
-        start += strspn(start, SPACE "\r");
+        start += strspn(start, SPACE);
         number++;
-        if (*start == '#' && strcspn(start, "\r") + 1 < strlen(start))
-            return error_input("usage", "its lines end with a carriage return alone");
         if (*start && *start != '#')
             TRY(error_wrap(rule_text_add(start, rules), "line %zu", number));
     }

@@ -17,7 +17,7 @@ const struct flag command_flags[] = {
     {"cwd", 'w', FLAG_TEXT, "DIR", "its working directory in the guest", "cwd"},
     {"user", 'u', FLAG_TEXT, "USER[:GROUP]", "run it as this user", "user"},
     SERVICE_FLAG,
-    {"timeout", 0, FLAG_NUMBER, "SECONDS", "kill it and its children after this long"},
+    {"timeout", 0, FLAG_MILLISECONDS, "TIME", "kill it and its children after this long"},
     {0},
 };
 
@@ -38,9 +38,9 @@ struct error *session_request(const struct invocation *invocation, char **words,
     for (; *words; words++)
         if (json_array_append_new(json_object_get(new, "argv"), json_string(*words)) < 0)
             return error_input("usage", "an argument of the command is not UTF-8");
-    int64_t timeout_s = json_integer_at(invocation->flags, "timeout", 0);
-    if (timeout_s)
-        TRY(json_put(new, "timeout_ms", json_integer(timeout_s * 1000)));
+    int64_t timeout_ms = json_integer_at(invocation->flags, "timeout", 0);
+    if (timeout_ms)
+        TRY(json_put(new, "timeout_ms", json_integer(timeout_ms)));
     if (json_true_at(new, "pty"))
         TRY(terminal_add_size(new));
     *request = TAKE(new);
@@ -184,13 +184,23 @@ struct error *session_run(struct invocation *invocation, const char *vm, json_t 
     return NULL;
 }
 
-struct error *session_follow(struct client *client, const char *vm, const char *process)
+struct error *session_follow(struct client *client, const char *vm, const char *process,
+                             int64_t offset)
 {
     struct session session = {client, vm, .signal_fd = -1, .exit_code = -1};
     AUTO_EVENT_READER struct event_reader reader = {handle_event, &session};
-    struct transfer output = {"GET", NULL, NDJSON, .download = event_reader_take,
-                              .download_context = &reader};
-    return end_session(&session, client_transfer(client, &output,
-                                                 "/v1/vms/%s/processes/%s/output?encoding=base64",
-                                                 vm, process));
+    AUTO_JSON json_t *query =
+        json_pack("{s:s, s:I}", "encoding", "base64", "offset", (json_int_t)offset);
+    struct transfer output = {
+        "GET",         NULL, NDJSON, .download = event_reader_take, .download_context = &reader,
+        .query = query};
+    return end_session(
+        &session, client_transfer(client, &output, "/v1/vms/%s/processes/%s/output", vm, process));
+}
+
+struct error *session_detach(struct client *client, const char *vm, json_t *request,
+                             json_t **process)
+{
+    TRY(json_put(request, "stdin_open", json_boolean(json_true_at(request, "stdin_open"))));
+    return client_call(client, "POST", request, process, "/v1/vms/%s/processes", vm);
 }

@@ -44,5 +44,10 @@ MUST_CHECK struct error *session_collect(struct invocation *invocation, const ch
 MUST_CHECK struct error *session_signal_to_exit_code(struct invocation *invocation, int signal_fd,
                                                      struct error *error);
 
-/* Prints a background process's output from its start to its end. */
-MUST_CHECK struct error *session_follow(struct client *client, const char *vm, const char *process);
+/* Prints a background process's output from `offset` to its end. */
+MUST_CHECK struct error *session_follow(struct client *client, const char *vm, const char *process,
+                                        int64_t offset);
+
+/* Starts the command as a background process. */
+MUST_CHECK struct error *session_detach(struct client *client, const char *vm, json_t *request,
+                                        json_t **process);

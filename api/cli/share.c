@@ -1,12 +1,13 @@
 #include <stdio.h>
 
+#include "api/cli/id_prefix.h"
 #include "api/cli/table.h"
 #include "api/cli/verbs.h"
 #include "base/text.h"
 
 static const struct flag share_flags[] = {
     {"public", 0, FLAG_SWITCH, NULL, "open it to everybody, with no key", "public"},
-    {"ttl", 0, FLAG_NUMBER, "SECONDS", "it ends after this long", "ttl_s"},
+    {"ttl", 0, FLAG_SECONDS, "TIME", "it ends after this long", "ttl_s"},
     {"host", 0, FLAG_TEXT, "HOST", "the Host header for the guest, such as localhost:3000", "host"},
     {"revoke", 0, FLAG_TEXT, "ID", "end this share, and cut its connections"},
     {0},
@@ -46,12 +47,21 @@ static const struct column columns[] = {
     {0},
 };
 
-static struct error *list(const struct invocation *invocation)
+/* Lists the VM's shares, or revokes one. */
+static struct error *list_or_revoke(const struct invocation *invocation, const char *revoked)
 {
     AUTO_JSON json_t *vm = NULL, *shares = NULL;
+    struct id id = {0};
     TRY(client_call(invocation->client, "GET", NULL, &vm, "/v1/vms/%s", invocation->operands[0]));
     AUTO_FREE char *name = text_format("vms/%s/shares", json_text_at(vm, "id") ?: "");
-    TRY(name ? client_list(invocation->client, name, NULL, &shares) : error_no_memory());
+    if (!name)
+        return error_no_memory();
+    if (revoked) {
+        TRY(id_prefix_find(invocation->client, name, ID_PREFIX_SHARE, revoked, &id));
+        return revoke_share(invocation->client, invocation->operands[0],
+                            id.text[0] ? id.text : revoked);
+    }
+    TRY(client_list(invocation->client, name, NULL, &shares));
     print_list(invocation->flags, columns, shares);
     return NULL;
 }
@@ -66,8 +76,7 @@ static struct error *share(struct invocation *invocation)
                        : create(invocation, request);
     if (json_object_size(request))
         return error_input("usage", "give the port that is to be shared");
-    return revoked ? revoke_share(invocation->client, invocation->operands[0], revoked)
-                   : list(invocation);
+    return list_or_revoke(invocation, revoked);
 }
 
 const struct verb verb_share = {
@@ -75,7 +84,7 @@ const struct verb verb_share = {
     .operands = "VM [PORT]",
     .summary = "Print a URL for a VM's port; without a port, list its shares",
     .details = "`cloche front` serves the URL. It has a key in it, unless the share is public.",
-    .examples = "cloche share task 3000 --ttl 3600\n"
+    .examples = "cloche share task 3000 --ttl 1h\n"
                 "cloche share task\n"
                 "cloche share task --revoke shr-1k2j3h4g5f6d7s8a",
     .flags = {share_flags, only_ids_flags, json_flags, client_flags},

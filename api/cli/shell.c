@@ -6,6 +6,7 @@
 
 static const struct flag shell_flags[] = {
     {"env", 'e', FLAG_ENV, "KEY[=VALUE]", "set a variable, or pass yours on; repeatable"},
+    ENV_FILE_FLAG,
     {"cwd", 'w', FLAG_TEXT, "DIR", "start in this directory of the guest"},
     {"user", 'u', FLAG_TEXT, "USER[:GROUP]", "be this user"},
     SERVICE_FLAG,

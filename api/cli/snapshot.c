@@ -8,7 +8,7 @@ static const struct flag snapshot_flags[] = {
     {"label", 'l', FLAG_LABELS, "KEY=VALUE", "set a label; repeatable", "labels"},
     {"live", 0, FLAG_SWITCH, NULL, "copy in more rounds, for a shorter pause of a busy guest",
      "live"},
-    {"ttl", 0, FLAG_NUMBER, "SECONDS", "delete it after this long", "ttl_s"},
+    {"ttl", 0, FLAG_SECONDS, "TIME", "delete it after this long", "ttl_s"},
     {0},
 };
 

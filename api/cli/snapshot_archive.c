@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "api/cli/pipe_thread.h"
+#include "api/cli/progress.h"
 #include "api/cli/table.h"
 #include "api/cli/verbs.h"
 #include "base/text.h"
@@ -12,6 +13,7 @@ static const struct flag export_flags[] = {
     {"output", 'o', FLAG_TEXT, "FILE", "write to FILE, not to standard output"},
     {"base", 0, FLAG_TEXT, "SNAPSHOT", "leave out this ancestor, which the receiver has"},
     {"no-image", 0, FLAG_SWITCH, NULL, "leave out the image, which the receiver has"},
+    QUIET_PROGRESS_FLAG,
     {0},
 };
 
@@ -19,6 +21,8 @@ static struct error *download(const struct invocation *invocation, int fd)
 {
     const char *snapshot = invocation->operands[0], *base = json_text_at(invocation->flags, "base");
     struct transfer transfer = {"GET", .download = client_write_to_fd, .download_context = &fd};
+    AUTO_PROGRESS struct progress_line progress = {"Exporting"};
+    progress_start(&progress, invocation->flags, &transfer);
     if (base)
         return client_transfer(invocation->client, &transfer, "/v1/snapshots/%s/archive?base=%s",
                                snapshot, base);
@@ -35,7 +39,7 @@ static struct error *download_to_file(const struct invocation *invocation, const
     if (fd < 0)
         return error_host(errno, "create \"%s\"", path);
     struct error *error = download(invocation, fd);
-    if (!error && rename(partial, path) < 0)
+    if (!error && (fsync(fd) < 0 || rename(partial, path) < 0))
         error = error_host(errno, "create \"%s\"", path);
     if (error)
         unlink(partial);
@@ -68,6 +72,7 @@ const struct verb verb_snapshot_export = {
 
 static const struct flag import_flags[] = {
     {"name", 0, FLAG_TEXT, "NAME", "its name here, in place of the one it had"},
+    QUIET_PROGRESS_FLAG,
     {0},
 };
 
@@ -79,12 +84,17 @@ static struct error *import_snapshot(struct invocation *invocation)
         text_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return error_host(errno, "open \"%s\"", path);
+    if (isatty(fd))
+        return error_input("usage", "give the FILE, or pipe the export in");
 
     AUTO_JSON json_t *snapshot = NULL;
     struct transfer transfer = {"POST", .upload = upload_from_fd, .upload_context = &fd,
                                 .answer = &snapshot};
+    AUTO_PROGRESS struct progress_line progress = {"Importing", "Verifying", progress_total_of(fd)};
+    progress_start(&progress, invocation->flags, &transfer);
     TRY(name ? client_transfer(invocation->client, &transfer, "/v1/snapshots?name=%s", name)
              : client_transfer(invocation->client, &transfer, "/v1/snapshots"));
+    progress_stop(&progress);
     if (json_true_at(invocation->flags, "json"))
         print_json(snapshot);
     else

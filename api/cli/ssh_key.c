@@ -1,30 +1,18 @@
 #include "api/common/ssh_key.h"
 
-#include <errno.h>
 #include <stdio.h>
 
 #include "api/cli/table.h"
+#include "api/cli/text_file.h"
 #include "api/cli/verbs.h"
-#include "base/text.h"
-
-DEFINE_AUTO(FILE *, fclose)
-
-static struct error *read_line(const char *path, char line[static LIMIT_SSH_KEY_BYTES + 1])
-{
-    bool is_named = path && !text_equal(path, "-");
-    AUTO(fclose) FILE *opened = is_named ? fopen(path, "re") : NULL;
-    FILE *file = is_named ? opened : stdin;
-    if (file)
-        line[fread(line, 1, LIMIT_SSH_KEY_BYTES, file)] = '\0';
-    return !file || ferror(file) ? error_host(errno, "read \"%s\"", path ?: "-") : NULL;
-}
 
 static struct error *add(struct invocation *invocation)
 {
-    char line[LIMIT_SSH_KEY_BYTES + 1];
+    const char *path = invocation->operands[1] ?: "-";
+    AUTO_FREE char *line = NULL;
     struct ssh_key key;
     AUTO_JSON json_t *request = json_object(), *added = NULL;
-    TRY(read_line(invocation->operand_count > 1 ? invocation->operands[1] : NULL, line));
+    TRY(error_wrap(text_file_read(path, LIMIT_SSH_KEY_BYTES, &line), "the key \"%s\"", path));
     /* Here too, so that a private key never leaves this machine. */
     TRY(ssh_key_parse(line, &key));
     TRY(json_put(request, "public_key", json_sprintf("%s %s", key.text, key.comment)));

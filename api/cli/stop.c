@@ -4,7 +4,8 @@
 static const struct flag stop_flags[] = {
     {"force", 'f', FLAG_SWITCH, NULL, "cut the power: what the guest has only cached is lost",
      "force"},
-    {"time", 't', FLAG_NUMBER, "SECONDS", "for its processes to end after SIGTERM (default: 10)"},
+    {"time", 't', FLAG_MILLISECONDS, "TIME",
+     "for its processes to end after SIGTERM (default: 10s)", "timeout_ms"},
     {0},
 };
 
@@ -12,10 +13,7 @@ static struct error *stop_or_reboot(const struct invocation *invocation, const c
                                     const char *route)
 {
     AUTO_JSON json_t *request = json_object();
-    int64_t seconds = json_integer_at(invocation->flags, "time", -1);
     TRY(flags_to_fields(invocation, stop_flags, request));
-    if (seconds >= 0)
-        TRY(json_put(request, "timeout_ms", json_integer(seconds * 1000)));
     return client_call(invocation->client, "POST", request, NULL, "/v1/vms/%s/%s", vm, route);
 }
 

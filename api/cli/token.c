@@ -8,7 +8,7 @@ static const struct flag token_flags[] = {
     {"name", 0, FLAG_TEXT, "NAME", "by which lists and the audit log show it", "name"},
     {"scope", 0, FLAG_LIST, "SCOPE", "repeatable (default: vms, exec, files and snapshots)",
      "scopes"},
-    {"ttl", 0, FLAG_NUMBER, "SECONDS", "it expires after this long (default: a day)", "ttl_s"},
+    {"ttl", 0, FLAG_SECONDS, "TIME", "it expires after this long (default: a day)", "ttl_s"},
     {"vm", 0, FLAG_TEXT, "VM", "it is for this VM, and no other", "vm"},
     {"snapshot", 0, FLAG_LIST, "SNAPSHOT", "it may start from this one; repeatable", "snapshots"},
     {"approves", 0, FLAG_LIST, "TOKEN", "it answers for this token's calls; repeatable",
@@ -69,7 +69,7 @@ static const struct verb verb_create_token = {
 
 static const struct flag narrow_flags[] = {
     {"scope", 0, FLAG_LIST, "SCOPE", "exec or files; repeatable (default: both)", "scopes"},
-    {"ttl", 0, FLAG_NUMBER, "SECONDS", "it expires after this long (default: with yours)", "ttl_s"},
+    {"ttl", 0, FLAG_SECONDS, "TIME", "it expires after this long (default: with yours)", "ttl_s"},
     {0},
 };
 
@@ -148,7 +148,7 @@ static const struct verb verb_show = {
 };
 
 static const struct flag update_flags[] = {
-    {"ttl", 0, FLAG_NUMBER, "SECONDS", "it expires this long from now", "ttl_s"},
+    {"ttl", 0, FLAG_SECONDS, "TIME", "it expires this long from now", "ttl_s"},
     {"quota", 0, FLAG_NUMBERS, "KEY=N", "such as vms=16 or vms=default; repeatable", "quota"},
     {0},
 };

@@ -12,8 +12,9 @@
 #define CLEAR_SCREEN "\033[H\033[J"
 
 static const struct flag top_flags[] = {
-    {"interval", 'd', FLAG_NUMBER, "SECONDS", "between two views (default: 2)"},
+    {"interval", 'd', FLAG_MILLISECONDS, "TIME", "between two views (default: 2)"},
     {"count", 'n', FLAG_NUMBER, "N", "end after so many (default: 1, unless on a terminal)"},
+    {"no-stream", 0, FLAG_SWITCH, NULL, "the same as --count 1"},
     {"label", 'l', FLAG_LIST, "KEY[=VALUE]", "only VMs with this label; repeatable"},
     {0},
 };
@@ -40,8 +41,21 @@ static void sample_release(struct sample *sample)
     json_decref(sample->vms);
 }
 
+static struct error *find_chosen(const struct invocation *invocation, json_t *ids)
+{
+    for (size_t i = 0; i < invocation->operand_count; i++) {
+        AUTO_JSON json_t *vm = NULL;
+        TRY(client_call(invocation->client, "GET", NULL, &vm, "/v1/vms/%s",
+                        invocation->operands[i]));
+        if (json_array_append(ids, json_object_get(vm, "id")) < 0)
+            return error_no_memory();
+    }
+    return NULL;
+}
+
 /* Takes a new sample, and computes each VM's CPU percentage since the previous one. */
-static struct error *resample(struct invocation *invocation, struct sample *sample)
+static struct error *resample(struct invocation *invocation, const json_t *chosen,
+                              struct sample *sample)
 {
     AUTO_JSON json_t *list = NULL, *vms = json_object();
     TRY(client_list(invocation->client, "inventory?kind=vm",
@@ -51,6 +65,8 @@ static struct error *resample(struct invocation *invocation, struct sample *samp
     json_t *vm;
     json_array_foreach(list, index, vm) {
         const char *id = json_text_at(vm, "id");
+        if (json_array_size(chosen) && !json_has_text(chosen, id))
+            continue;
         int64_t used_ms = json_integer_at(vm, "processor_ms", 0);
         used_ms -= json_integer_at(json_object_get(sample->vms, id), "processor_ms", used_ms);
         TRY(json_put(
@@ -102,15 +118,19 @@ static struct error *top(struct invocation *invocation)
 {
     bool live = isatty(STDOUT_FILENO);
     int64_t count = json_integer_at(invocation->flags, "count", live ? INT64_MAX : 1),
-            interval_s = json_integer_at(invocation->flags, "interval", 2);
-    if (interval_s < 1 || interval_s > 3600)
-        return error_input("usage", "--interval is from 1 to 3600");
+            interval_ms = json_integer_at(invocation->flags, "interval", 2000);
+    if (interval_ms < FIRST_INTERVAL_US / 1000 || interval_ms > 3600000)
+        return error_input("usage", "--interval is from 0.25s to 1h");
+    if (json_true_at(invocation->flags, "no-stream"))
+        count = 1;
+    AUTO_JSON json_t *chosen = json_array();
+    TRY(find_chosen(invocation, chosen));
     __attribute__((cleanup(sample_release))) struct sample sample = {0};
-    TRY(resample(invocation, &sample));
+    TRY(resample(invocation, chosen, &sample));
     for (int64_t view = 0; view < count; view++) {
         struct winsize size = {0};
-        usleep(view ? (useconds_t)interval_s * 1000000 : FIRST_INTERVAL_US);
-        TRY(resample(invocation, &sample));
+        usleep(view ? (useconds_t)interval_ms * 1000 : FIRST_INTERVAL_US);
+        TRY(resample(invocation, chosen, &sample));
         bool fits = live && ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > HEAD_ROWS;
         fputs(live ? CLEAR_SCREEN : view ? "\n" : "", stdout);
         TRY(show(sample.vms, fits ? (size_t)size.ws_row - HEAD_ROWS : SIZE_MAX));
@@ -120,10 +140,13 @@ static struct error *top(struct invocation *invocation)
 
 const struct verb verb_top = {
     .name = "top",
+    .operands = "[VM...]",
     .summary = "Watch the VMs' use of processors and memory, the busiest first",
-    .details = "Resident memory includes what a VM shares with its clones. Ctrl-C ends it.",
+    .details = "Resident memory includes what a VM shares with its clones. Ctrl-C ends it.\n"
+               "For the processes in a VM, see `cloche ps VM`.",
     .examples = "cloche top\n"
                 "cloche top -n 1 -l team=evals",
     .flags = {top_flags, client_flags},
+    .max_operands = SIZE_MAX,
     .run = top,
 };

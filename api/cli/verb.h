@@ -1,29 +1,8 @@
 /* A verb of the command line: its flags, its help, and what runs it. */
 #pragma once
 
+#include "api/cli/flag.h"
 #include "api/client/client.h"
-
-enum flag_type {
-    FLAG_SWITCH,
-    FLAG_TEXT,
-    FLAG_PATH, /* made absolute, since the daemon has another working directory */
-    FLAG_NUMBER,
-    FLAG_MIB,     /* a number of mebibytes, or of gibibytes with "g" after it */
-    FLAG_LIST,    /* repeated: an array */
-    FLAG_LABELS,  /* repeated KEY=VALUE: an object */
-    FLAG_ENV,     /* the same, and a bare KEY takes its value from the environment */
-    FLAG_NUMBERS, /* repeated KEY=NUMBER, or KEY=default for null: an object */
-};
-
-/* A table ends with an entry that has no name. */
-struct flag {
-    const char *name;
-    char letter; /* or 0 */
-    enum flag_type type;
-    const char *value_name;
-    const char *help;
-    const char *field; /* of a request, for flags_to_fields */
-};
 
 /* A verb with client_flags (--socket, --url and so on) gets a client. json_flags is --json. */
 extern const struct flag client_flags[], json_flags[];
@@ -32,6 +11,8 @@ struct invocation {
     json_t *flags; /* the given ones, by name */
     char **operands;
     size_t operand_count;
+    bool has_separator; /* "--" was given before the command */
+    json_t *whole_ids;  /* holds the operands that were given as the start of an id */
     struct client_config config;
     struct client *client; /* for a verb with client_flags */
     int exit_code;         /* set by the verb; if it stays 0, an error chooses the code */
@@ -42,13 +23,12 @@ struct invocation {
 struct verb {
     const char *name;
     const char *alias;    /* or NULL */
-    const char *operands; /* as the help shows them */
+    const char *operands; /* as the help shows them. Flags end where COMMAND begins */
     const char *summary;
     const char *details;  /* a paragraph, or NULL */
     const char *examples; /* lines */
     const struct flag *flags[VERB_FLAG_TABLES_MAX];
     size_t min_operands, max_operands;
-    bool takes_command;     /* flags end at the first operand */
     bool defaults_to_first; /* runs the first of `verbs` when none is named */
     int failure_code; /* the exit code for a mistake in the command line or an error, if not 1 */
 
@@ -57,9 +37,6 @@ struct verb {
     int (*main)(int argc, char **argv); /* does its own parsing */
     const struct verb *const *verbs;    /* ends with NULL */
 };
-
-/* Runs `verb` with the words that follow `argv[0]`, and returns the exit code. */
-int verb_main(const struct verb *verb, const char *title, int argc, char **argv);
 
 /* Copies the given flags of a table into a request, each under its `field`. */
 MUST_CHECK struct error *flags_to_fields(const struct invocation *invocation,

@@ -10,6 +10,7 @@ extern const struct verb verb_serve, verb_run, verb_create, verb_ps, verb_inspec
 /* Below `cloche snapshot`. */
 extern const struct verb verb_snapshot_tree, verb_snapshot_export, verb_snapshot_import;
 
+extern const struct verb verb_kill;
 extern const struct verb verb_cp, verb_image, verb_network, verb_secret, verb_volume, verb_df,
     verb_prune;
 extern const struct verb verb_token, verb_approvals, verb_audit, verb_events, verb_inventory,

@@ -1,6 +1,6 @@
-#include <errno.h>
 #include <stdio.h>
 
+#include "api/cli/pipe_thread.h"
 #include "api/cli/table.h"
 #include "api/cli/verbs.h"
 #include "base/text.h"
@@ -10,11 +10,14 @@
 static struct error *add_mount(json_t *volumes, const char *text)
 {
     const char *path = strchr(text, ':');
+    if (path && strchr("/.~", *text))
+        return error_input("usage",
+                           "--volume takes the name of a volume, since a VM cannot mount a "
+                           "directory of this machine; `cloche run --workdir %.*s` works on a "
+                           "copy of it, and `cloche cp` copies it into a VM",
+                           (int)(path - text), text);
     if (!path || path == text || path[1] != '/')
         return error_input("usage", "--volume needs NAME:/PATH or NAME:/PATH:ro, not \"%s\"", text);
-    if (strchr("/.~", *text))
-        return error_input("usage", "--volume takes the name of a volume, and no directory of this "
-                                    "machine; see `cloche cp`");
     const char *mode = strrchr(++path, ':');
     if (mode && !text_equal(mode, ":ro") && !text_equal(mode, ":rw"))
         return error_input("usage", "--volume takes \"ro\" or \"rw\" after the path, not \"%s\"",
@@ -108,7 +111,7 @@ static struct error *delete_all(struct invocation *invocation)
 static const struct verb verb_delete = {
     .name = "rm",
     .alias = "delete",
-    .operands = "NAME...",
+    .operands = "VOLUME...",
     .summary = "Delete volumes that no VM or snapshot has",
     .examples = "cloche volume rm data",
     .flags = {client_flags},
@@ -134,7 +137,7 @@ static struct error *read_file(struct invocation *invocation)
 
 static const struct verb verb_read = {
     .name = "read",
-    .operands = "NAME PATH",
+    .operands = "VOLUME PATH",
     .summary = "Print a file of a volume",
     .examples = "cloche volume read data /results.csv > results.csv",
     .flags = {client_flags},
@@ -143,23 +146,15 @@ static const struct verb verb_read = {
     .run = read_file,
 };
 
-static struct error *read_input(void *context, void *room, size_t size, size_t *count)
-{
-    ssize_t length = TEMP_FAILURE_RETRY(read(STDIN_FILENO, room, size));
-    if (length < 0)
-        return error_host(errno, "read standard input");
-    *count = (size_t)length;
-    return NULL;
-}
-
 static struct error *write_file(struct invocation *invocation)
 {
-    return transfer_file(invocation, (struct transfer){"PUT", .upload = read_input});
+    return transfer_file(invocation, (struct transfer){"PUT", .upload = upload_from_fd,
+                                                       .upload_context = &(int){STDIN_FILENO}});
 }
 
 static const struct verb verb_write = {
     .name = "write",
-    .operands = "NAME PATH",
+    .operands = "VOLUME PATH",
     .summary = "Store standard input as a file of a volume",
     .examples = "cloche volume write data /inputs/table.csv < table.csv",
     .flags = {client_flags},
@@ -169,7 +164,7 @@ static const struct verb verb_write = {
 };
 
 static const struct flag token_flags[] = {
-    {"ttl", 0, FLAG_NUMBER, "SECONDS", "it ends after this long", "ttl_s"},
+    {"ttl", 0, FLAG_SECONDS, "TIME", "it ends after this long", "ttl_s"},
     {0},
 };
 
@@ -185,9 +180,9 @@ static struct error *narrow(struct invocation *invocation)
 
 static const struct verb verb_narrow = {
     .name = "token",
-    .operands = "NAME",
+    .operands = "VOLUME",
     .summary = "Print a token for the files of this volume alone",
-    .examples = "cloche volume token data --ttl 3600",
+    .examples = "cloche volume token data --ttl 1h",
     .flags = {token_flags, client_flags},
     .min_operands = 1,
     .max_operands = 1,

@@ -62,7 +62,10 @@ struct error *workdir_check(const json_t *flags)
                    : NULL;
     AUTO(closedir) DIR *directory = opendir(source);
     if (!directory)
-        return error_host(errno, "open --workdir \"%s\", a directory of this machine", source);
+        return error_host(
+            errno,
+            "open --workdir \"%s\", a directory of this machine (for one in the guest, use -w)",
+            source);
     return output ? check_output(output) : NULL;
 }
 

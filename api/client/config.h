@@ -15,6 +15,10 @@ struct client_config {
 /* Takes "https://HOST[:PORT]". Anything else is a "usage" error. */
 MUST_CHECK struct error *client_config_set_url(struct client_config *config, const char *url);
 
+/* Also takes the "http://" of a front on this machine's loopback. */
+MUST_CHECK struct error *client_config_set_url_or_local(struct client_config *config,
+                                                        const char *url);
+
 void client_config_release(struct client_config *config);
 
 /* Opens a raw connection. With TLS, `*fd` is one end of a socket pair, and a thread relays it. */

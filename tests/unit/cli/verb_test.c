@@ -1,4 +1,4 @@
-#include "api/cli/verb.h"
+#include "api/cli/dispatch.h"
 #include "tests/unit/unit.h"
 
 static char *seen;
@@ -25,7 +25,6 @@ static const struct verb verb = {
     .flags = {flags},
     .min_operands = 1,
     .max_operands = 3,
-    .takes_command = true,
     .failure_code = 125,
     .run = record,
 };
