@@ -3,6 +3,7 @@ install_data('../CHANGELOG.md', '../CONTRIBUTING.md', '../LICENSE', '../README.m
   install_dir: doc_dir)
 install_data(specification, install_dir: doc_dir / 'api')
 install_subdir('../docs', install_dir: doc_dir)
+install_subdir('../examples', install_dir: doc_dir, exclude_directories: '__pycache__')
 
 meson.add_install_script('install', meson.project_version(),
   get_option('prefix') / get_option('bindir'),
