@@ -13,7 +13,7 @@ import cloche
 
 
 def work(vm: cloche.Vm) -> None:
-    """Where a model would choose the calls. This one mends a known slip."""
+    """Where a model would choose the calls. This one fixes a known bug."""
     source = vm.read("/work/total.py")
     vm.write("/work/total.py", source.replace(b"a - b", b"a + b"))
 
@@ -34,7 +34,7 @@ def main(url: str) -> None:
         work(vm)
         print("The test says:", run("python3 /work/total.py"))
         author = "-c user.name=agent -c user.email=agent@example.com"
-        run(f"git -C /work {author} commit -qam 'Mend total'")
+        run(f"git -C /work {author} commit -qam 'Fix total'")
         run("git -C /work push -q origin HEAD:refs/heads/mend-total")
 
         vm.exec("getent hosts elsewhere.example.com")
