@@ -11,54 +11,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from machine import CLOCHE, TIMEOUT_S, TOP, short_directory, wait_until
+from installed import as_stranger, output
+from machine import CLOCHE, TIMEOUT_S, TOP, wait_until
 
-NOBODY = 65534
-CACHE = (TOP / "build/share/kernel").resolve().parents[1]
 MIB = 1 << 20
-
-
-def output(*argv, **options):
-    result = subprocess.run(
-        argv, input="", capture_output=True, text=True, timeout=TIMEOUT_S, **options
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def as_stranger(home, *argv):
-    """A command line for that user. Their /run is home/run: no daemon of the machine is there."""
-    hide = f"mount --bind {home}/run /run; " + "".join(
-        f"mount -t tmpfs hidden {shlex.quote(str(path))}; "
-        for path in sorted((TOP, CACHE), reverse=True)
-    )
-    if os.geteuid() == 0:
-        enter = ["unshare", "--mount"]
-        drop = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-    else:
-        enter = ["unshare", "--mount", "--map-current-user", "--keep-caps"]
-        drop = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
-    bare = ["env", "-i", "-C", home, "PATH=/usr/bin:/bin", f"HOME={home}", f"TMPDIR={home}"]
-    return [*enter, "sh", "-ec", hide + 'exec "$@"', "-", *drop, *bare, *argv]
-
-
-@pytest.fixture
-def home(workspace):
-    (workspace / "run").mkdir()
-    if os.geteuid() == 0:
-        for path in (workspace, workspace / "run"):
-            os.chown(path, NOBODY, NOBODY)
-    seen = output(*as_stranger(workspace, "sh", "-c", 'id -u; ls -A "$@" || :', "-", TOP, CACHE))
-    assert not seen.startswith("0\n")
-    assert "meson.build" not in seen and "guest-kernel" not in seen
-    return workspace
-
-
-@pytest.fixture(scope="module")
-def shelf():
-    with short_directory() as path:
-        path.chmod(0o755)
-        yield path
 
 
 @pytest.fixture(scope="module")
@@ -67,19 +23,6 @@ def prefix(shelf):
     output("meson", "install", "-C", TOP / "build", "--destdir", shelf / "stage", umask=0o077)
     (program,) = (shelf / "stage").glob("**/bin/cloche")
     return program.parents[1].rename(shelf / "some where")
-
-
-@pytest.fixture(scope="module")
-def package(shelf):
-    """Built without privileges: root does it under another uid, in a user namespace."""
-    user = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
-    return Path(output(*user, TOP / "scripts/package", "--fast", shelf).strip())
-
-
-@pytest.fixture(scope="module")
-def unpacked(shelf, package):
-    output("dpkg-deb", "--extract", package, shelf / "root")
-    return shelf / "root/usr"
 
 
 def verbs_in_help(*words):
@@ -212,6 +155,14 @@ def test_the_licence_and_the_sources_are_installed(prefix):
     assert f"(= {version})" in note
     assert "CONFIG_KVM_AMD=m" in (docs / "emulated-host.config").read_text()
     assert "CONFIG_VIRTIO_MMIO=y" in (docs / "guest-kernel.config").read_text()
+
+
+def test_the_package_has_the_whole_manual_and_the_examples(unpacked):
+    files = [TOP / "README.md", *(TOP / "docs").rglob("*"), *(TOP / "examples").glob("*.*")]
+    names = [path.relative_to(TOP) for path in files if path.is_file()]
+    assert {Path("docs/reference/api.md"), Path("docs/speed.svg")} <= set(names)
+    for name in names:
+        assert (unpacked / "share/doc/cloche" / name).read_bytes() == (TOP / name).read_bytes()
 
 
 def test_systemd_accepts_the_unit_and_finds_it_hardened(prefix, workspace):
