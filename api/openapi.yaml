@@ -1980,8 +1980,8 @@ paths:
   /v1/events:
     get:
       operationId: readEvents
-      x-scopes: [vms, exec, files, snapshots, images]
-      summary: Follow what happens to VMs, snapshots and images, the oldest event first
+      x-scopes: [vms, exec, files, snapshots, images, approve]
+      summary: Follow what happens to VMs, snapshots, images and approvals, the oldest event first
       description: |
         A token gets the events of what it may see. The daemon keeps the last 16,384 in memory.
         See docs/api.md.
@@ -2041,6 +2041,24 @@ paths:
                   next: {$ref: "#/components/schemas/Next"}
                   unreachable_hosts: {$ref: "#/components/schemas/UnreachableHosts"}
             application/x-ndjson: {schema: {$ref: "#/components/schemas/AuditRecord"}}
+        4XX: {$ref: "#/components/responses/Error"}
+        5XX: {$ref: "#/components/responses/Error"}
+
+  /v1/usage:
+    get:
+      operationId: readUsage
+      x-scopes: [vms, exec, files, snapshots]
+      summary: Get or follow what some VMs take of the host
+      description: The host measures it, so no guest is asked, woken or kept awake.
+      parameters:
+        - {name: vms, in: query, required: true, description: "Up to 100 ids, with commas between. One that the caller does not see is left out.", schema: {type: string, minLength: 1, maxLength: 4095}}
+        - {name: follow, in: query, description: True repeats the lines every second., schema: {type: boolean, default: false}}
+      responses:
+        "200":
+          description: A line for each VM.
+          content:
+            application/x-ndjson:
+              schema: {$ref: "#/components/schemas/VmUsage"}
         4XX: {$ref: "#/components/responses/Error"}
         5XX: {$ref: "#/components/responses/Error"}
 
@@ -2965,7 +2983,7 @@ components:
         vm: {type: string, minLength: 1, description: It is given this VM and can make no other.}
         scopes: &token-scopes
           type: array
-          items: {type: string, enum: [vms, exec, files, snapshots, images, approve, audit, metrics, ssh, move]}
+          items: {type: string, enum: [vms, exec, files, snapshots, images, approve, audit, metrics, ssh, move, all_vms]}
           default: [vms, exec, files, snapshots]
         snapshots: &token-snapshots
           description: Those of others that it may use.
@@ -3094,15 +3112,29 @@ components:
           enum: [vm.created, vm.paused, vm.resumed, vm.suspended, vm.reset, vm.stopped, vm.failed,
                  vm.started, vm.rebooted, vm.held, vm.released, vm.damaged, vm.deleted,
                  vm.network_failed, vm.left, vm.arrived, snapshot.created, snapshot.damaged,
-                 snapshot.deleted, image.imported, image.damaged, image.deleted]
+                 snapshot.deleted, image.imported, image.damaged, image.deleted, approval.asked,
+                 approval.ended]
         vm: {type: string, description: "The id of the VM, or of the one that took the snapshot."}
         snapshot: {type: string, description: The id of the snapshot.}
         image: {type: string, description: The name of the image.}
+        approval: {type: string, description: The id of the approval.}
         name: {type: string, description: "Of the VM or the snapshot that the event is about."}
         owner: {$ref: "#/components/schemas/Identity"}
         reason:
-          description: Why a VM stopped, failed, was suspended or has no network, or why the daemon deleted something.
+          description: Why a VM stopped, failed, was suspended or has no network, why the daemon deleted something, or how an approval ended.
           type: string
+    VmUsage:
+      type: object
+      required: [vm, time, processor_ms, resident_bytes]
+      properties:
+        vm: {type: string}
+        host_id: *host-id
+        time: {$ref: "#/components/schemas/Time"}
+        processor_ms: {type: [integer, "null"], description: That its present process has used. Null if it has none.}
+        resident_bytes: {type: [integer, "null"], description: Includes what it shares with other VMs.}
+        network_events:
+          description: The sum of the counts in its network log. Only with the scope `vms`, and if `vms` names one VM.
+          type: integer
     AuditType:
       type: string
       enum: [call, command, stream, rule, approval, connection, secret, vm, token, daemon]

@@ -20,6 +20,7 @@
 #define LIMIT_BOOT_SNAPSHOTS 64
 #define LIMIT_IMPORTS 16
 #define LIMIT_KEPT_EVENTS 16384
+#define LIMIT_USAGE_VMS 100
 
 #define LIMIT_SECRETS 4096 /* of the operator */
 #define LIMIT_TOKEN_SECRETS 64

@@ -218,6 +218,7 @@ def use_host(client, vm):
     client.delete_secret("key")
     assert client.inventory(kind="vm")[0].id == vm.id
     assert list(client.events(0, follow=False))
+    assert [each.vm for each in client.vm_usage(vm) if each.resident_bytes] == [vm.id]
     assert client.info().host["processors"] >= 1
     assert "cloche_vms" in client.metrics()
     assert client.specification() == specification.PATH.read_text()

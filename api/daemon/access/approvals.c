@@ -41,8 +41,10 @@ static void publish(const struct pending_approval *pending, const struct princip
                     const char *outcome, const char *reason)
 {
     const struct approval_request *request = &pending->request;
+    enum event_type type =
+        text_equal(outcome, "asked") ? EVENT_APPROVAL_ASKED : EVENT_APPROVAL_ENDED;
     bus_publish(pending->approvals->bus,
-                &(struct event){EVENT_APPROVAL, actor, request->vm, outcome, reason,
+                &(struct event){type, actor, request->vm, outcome, reason,
                                 .approval = {pending->shown.id.text, pending->shown.tool,
                                              request->tool_call->subject, request->asker}});
 }
@@ -166,21 +168,32 @@ void approvals_finish(struct pending_approval *pending)
     free(pending);
 }
 
-static bool is_asker(const struct principal *principal, const struct approval *approval)
+static bool is_asker(const struct principal *principal, const struct id *asker)
 {
-    return text_equal(principal_owner(principal), approval->asker.text);
+    return text_equal(principal_owner(principal), asker->text);
 }
 
 /* A token with VMs of its own answers for those, and one with no other work for the whole host. */
-static bool may_see(const struct principal *principal, const struct approval *approval)
+bool approvals_are_of_others(const struct principal *principal)
 {
-    if (is_asker(principal, approval) || principal_sees_vm(principal, &approval->vm))
+    return principal->approves || (!principal->vm && principal->scopes & SCOPE_APPROVE &&
+                                   !(principal->scopes & (SCOPES_USING_VMS | SCOPE_IMAGES)));
+}
+
+bool approvals_may_see(const struct principal *principal, const struct vm_ref *vm,
+                       const struct id *asker)
+{
+    if (is_asker(principal, asker) || principal_sees_vm(principal, vm))
         return true;
     if (principal->approves)
-        return json_has_text(principal->approves, approval->asker.text) ||
-               json_has_text(principal->approves, approval->vm.owner.text);
-    return !principal->vm && principal->scopes & SCOPE_APPROVE &&
-           !(principal->scopes & (SCOPES_USING_VMS | SCOPE_IMAGES));
+        return json_has_text(principal->approves, asker->text) ||
+               json_has_text(principal->approves, vm->owner.text);
+    return approvals_are_of_others(principal);
+}
+
+static bool may_see(const struct principal *principal, const struct approval *approval)
+{
+    return approvals_may_see(principal, &approval->vm, &approval->asker);
 }
 
 void approvals_next(struct approvals *approvals, const struct principal *principal,
@@ -223,7 +236,7 @@ struct error *approvals_answer(struct approvals *approvals, const struct princip
     struct pending_approval *pending;
     HOLD(&approvals->lock);
     TRY(find(approvals, principal, id, &pending));
-    if (approve && is_asker(principal, &pending->shown))
+    if (approve && is_asker(principal, &pending->shown.asker))
         return error_input("own_call", "another identity must approve the call, such as a token "
                                        "with the scope \"approve\"");
     *approval = approval_copy(&pending->shown);

@@ -55,6 +55,13 @@ MUST_CHECK struct error *approvals_await(struct pending_approval *pending, int c
 void approvals_finish(struct pending_approval *pending);
 DEFINE_AUTO(struct pending_approval *, approvals_finish)
 
+/* Whether the principal may see the approval of a call that `asker` has made to that VM. */
+bool approvals_may_see(const struct principal *principal, const struct vm_ref *vm,
+                       const struct id *asker);
+
+/* Whether that can hold for a VM that it does not see. */
+bool approvals_are_of_others(const struct principal *principal);
+
 /* The first that the principal may see whose id sorts after `after`, if there is one. */
 void approvals_next(struct approvals *approvals, const struct principal *principal,
                     const char *after, struct approval *approval);

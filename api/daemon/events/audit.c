@@ -226,7 +226,8 @@ static void receive(void *audit, const struct event *event)
         return append(audit, "stream", event, stream_details(event));
     case EVENT_RULE:
         return append(audit, "rule", event, rule_details(&event->rule));
-    case EVENT_APPROVAL:
+    case EVENT_APPROVAL_ASKED:
+    case EVENT_APPROVAL_ENDED:
         return append(audit, "approval", event, approval_details(event));
     case EVENT_CONNECTION:
         return append(

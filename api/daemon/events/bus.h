@@ -40,6 +40,8 @@ enum event_type {
     EVENT_IMAGE_IMPORTED,
     EVENT_IMAGE_DAMAGED,
     EVENT_IMAGE_DELETED,
+    EVENT_APPROVAL_ASKED,
+    EVENT_APPROVAL_ENDED,
 
     /* The others. */
     EVENT_CALL,       /* a request has its status, or has been given up with none */
@@ -47,7 +49,6 @@ enum event_type {
     EVENT_STREAM_END, /* the stream or the tunnel that answered one has ended */
     EVENT_AUTHENTICATION_FAILED,
     EVENT_RULE,
-    EVENT_APPROVAL,
     EVENT_CONNECTION,
     EVENT_CONNECTIONS_UNRECORDED,
     EVENT_TOKEN_ENDED,

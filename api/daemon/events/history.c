@@ -19,7 +19,7 @@ struct kept_event {
     size_t group;
     int64_t time_ms;
     enum event_type type;
-    struct id vm, snapshot, owner;
+    struct id vm, snapshot, owner, approval, asker;
     char texts[]; /* the name and the reason, each with its NUL */
 };
 
@@ -63,6 +63,8 @@ const char *history_type_name(enum event_type type)
         [EVENT_IMAGE_IMPORTED] = "image.imported",
         [EVENT_IMAGE_DAMAGED] = "image.damaged",
         [EVENT_IMAGE_DELETED] = "image.deleted",
+        [EVENT_APPROVAL_ASKED] = "approval.asked",
+        [EVENT_APPROVAL_ENDED] = "approval.ended",
     };
     return names[type];
 }
@@ -93,6 +95,11 @@ static struct kept_event *keep(const struct event *event)
         head.vm = event->vm->id;
         head.owner = event->vm->owner;
         name = event->vm->name.text;
+    }
+    if (event->type == EVENT_APPROVAL_ASKED || event->type == EVENT_APPROVAL_ENDED) {
+        head.approval = id_from_text(event->approval.id);
+        head.asker = event->approval.asker->id;
+        reason = event->type == EVENT_APPROVAL_ENDED ? event->outcome : "";
     }
     struct kept_event *kept = malloc(sizeof *kept + strlen(name) + strlen(reason) + 2);
     if (kept) {
@@ -200,8 +207,8 @@ struct error *history_read(struct history *history, const char *owner, uint64_t 
     entry->number = 0;
     if (!kept)
         return NULL;
-    *entry = (struct history_entry){kept->number, kept->time_ms,  kept->type,
-                                    kept->vm,     kept->snapshot, kept->owner};
+    *entry = (struct history_entry){kept->number,   kept->time_ms, kept->type,     kept->vm,
+                                    kept->snapshot, kept->owner,   kept->approval, kept->asker};
     if (is_about_image(kept->type))
         entry->image = image_name_canonical(kept->texts);
     else

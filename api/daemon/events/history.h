@@ -17,7 +17,7 @@ struct history_entry {
     uint64_t number;
     int64_t time_ms;
     enum event_type type;
-    struct id vm, snapshot, owner;
+    struct id vm, snapshot, owner, approval, asker;
     struct name name; /* of the snapshot, or else of the VM */
     struct image_name image;
     char reason[256];

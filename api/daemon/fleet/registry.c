@@ -76,14 +76,15 @@ static bool is_seen(struct vm *vm, const struct principal *principal)
     return principal_sees_vm(principal, vm_ref_of(vm)) && vm_is_listed(vm);
 }
 
-/* The operator's names are its own too, so that no token's VM can be taken for one of those. */
+/* Whoever sees all VMs names only its own, so that no token's VM can be taken for one of those. */
 static struct vm *find_by_name(const struct vm_list *list, const struct principal *principal,
                                const char *name)
 {
     for (size_t i = 0; *name && i < list->count; i++) {
         const struct vm_ref *ref = vm_ref_of(list->items[i]);
         if (text_equal(ref->name.text, name) &&
-            (!principal_is_operator(principal) || !ref->owner.text[0]) &&
+            (!principal_sees_all(principal) ||
+             text_equal(ref->owner.text, principal_owner(principal))) &&
             is_seen(list->items[i], principal))
             return list->items[i];
     }

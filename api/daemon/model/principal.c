@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 
-const char *const scope_names[] = {"vms",   "exec",    "files", "snapshots", "images", "approve",
-                                   "audit", "metrics", "ssh",   "move",      NULL};
+const char *const scope_names[] = {"vms",   "exec",    "files", "snapshots", "images",  "approve",
+                                   "audit", "metrics", "ssh",   "move",      "all_vms", NULL};
 
 const struct field quota_fields[QUOTA_COUNT + 1] = {
     {"vms", FIELD_INTEGER, 0, QUOTA_UNLIMITED, .nullable = true},
@@ -91,11 +91,16 @@ const char *owner_title(const char *owner)
     return *owner ? owner : "operator";
 }
 
+bool principal_sees_all(const struct principal *principal)
+{
+    return principal->scopes & SCOPE_ALL_VMS;
+}
+
 bool principal_sees_vm(const struct principal *principal, const struct vm_ref *vm)
 {
     if (principal->grant)
         return text_equal(principal->grant->vm.text, vm->id.text);
-    return principal_is_operator(principal) ||
+    return principal_sees_all(principal) ||
            text_equal(vm->owner.text, principal_owner(principal)) ||
            (principal->vm && text_equal(principal->vm, vm->id.text));
 }

@@ -21,10 +21,11 @@ enum scope {
     SCOPE_METRICS = 1 << 7,
     SCOPE_SSH = 1 << 8,
     SCOPE_MOVE = 1 << 9,
+    SCOPE_ALL_VMS = 1 << 10, /* opens no route: the token is given every VM and snapshot */
 
-    SCOPE_ANY = 1 << 10,      /* every token has this one */
-    SCOPE_OPERATOR = 1 << 11, /* no token has this one */
-    SCOPE_PEER = 1 << 12,     /* nor this, which is for other hosts */
+    SCOPE_ANY = 1 << 11,      /* every token has this one */
+    SCOPE_OPERATOR = 1 << 12, /* no token has this one */
+    SCOPE_PEER = 1 << 13,     /* nor this, which is for other hosts */
 };
 
 #define SCOPES_OF_GRANTS (SCOPE_EXEC | SCOPE_FILES)
@@ -100,7 +101,10 @@ const char *principal_owner(const struct principal *principal);
 /* As the API shows an owner: "operator", or a token's id. */
 const char *owner_title(const char *owner);
 
-/* Whether it made the VM, was given it, or is the operator. */
+/* Whether it sees every VM and snapshot, as the operator does. */
+bool principal_sees_all(const struct principal *principal);
+
+/* Whether it made the VM, was given it, or sees all. */
 bool principal_sees_vm(const struct principal *principal, const struct vm_ref *vm);
 
 /* Fails unless it has one of `scopes`. The message names what was refused as `what`. */

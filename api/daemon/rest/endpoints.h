@@ -78,5 +78,6 @@ extern const struct endpoint endpoint_list_hosts, endpoint_forget_host, endpoint
 extern const struct endpoint endpoint_list_approvals, endpoint_get_approval,
     endpoint_answer_approval;
 
-/* audit.c, events.c, inventory.c and metrics.c */
-extern const struct endpoint endpoint_audit, endpoint_events, endpoint_inventory, endpoint_metrics;
+/* audit.c, events.c, inventory.c, metrics.c and usage.c */
+extern const struct endpoint endpoint_audit, endpoint_events, endpoint_inventory, endpoint_metrics,
+    endpoint_usage;

@@ -13,13 +13,13 @@ static const struct field events_query[] = {
 
 static json_t *json_from_event(const struct history_entry *entry)
 {
-    return json_pack("{s:I, s:o, s:s, s:s*, s:s*, s:s*, s:s*, s:s, s:o*}", "seq",
+    return json_pack("{s:I, s:o, s:s, s:s*, s:s*, s:s*, s:s*, s:s*, s:s, s:o*}", "seq",
                      (json_int_t)entry->number, "time", json_from_time(entry->time_ms), "type",
                      history_type_name(entry->type), "vm", unless_empty(entry->vm.text), "snapshot",
                      unless_empty(entry->snapshot.text), "image", unless_empty(entry->image.text),
-                     "name", unless_empty(entry->name.text), "owner",
-                     owner_title(entry->owner.text), "reason",
-                     entry->reason[0] ? json_from_text(entry->reason) : NULL);
+                     "approval", unless_empty(entry->approval.text), "name",
+                     unless_empty(entry->name.text), "owner", owner_title(entry->owner.text),
+                     "reason", entry->reason[0] ? json_from_text(entry->reason) : NULL);
 }
 
 /* `*done` says that there is none left for now. */

@@ -46,6 +46,7 @@ daemon_rest = declare_dependency(
     'storage.c',
     'tokens.c',
     'tunnels.c',
+    'usage.c',
     'vms.c',
     'volumes.c',
     'watches.c',

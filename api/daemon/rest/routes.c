@@ -18,6 +18,7 @@ const struct route routes[] = {
     {"GET", "/metrics", &endpoint_metrics, SCOPE_METRICS},
     {"GET", "/v1/inventory", &endpoint_inventory, SCOPE_AUDIT},
     {"GET", "/v1/audit", &endpoint_audit, SCOPE_AUDIT},
+    {"GET", "/v1/usage", &endpoint_usage, SCOPES_USING_VMS},
     {"GET", "/v1/events", &endpoint_events, EVENTS_SCOPES},
 
     {"POST", "/v1/vms", &endpoint_create_vm, SCOPE_VMS},

@@ -5,7 +5,7 @@
 /* The owner of all that the principal sees, or NULL if there may be several. */
 static const char *sole_owner(const struct principal *principal)
 {
-    return principal_is_operator(principal) || principal->vm ||
+    return principal_sees_all(principal) || principal->vm || approvals_are_of_others(principal) ||
                    json_array_size(principal->snapshots)
                ? NULL
                : principal_owner(principal);
@@ -26,13 +26,17 @@ static bool is_visible(const struct principal *principal, const struct history_e
 {
     bool is_own = principal_is_operator(principal) ||
                   text_equal(entry->owner.text, principal_owner(principal));
+    struct vm_ref vm = {entry->vm, entry->owner};
+    if (entry->approval.text[0])
+        return principal->scopes & SCOPE_APPROVE &&
+               approvals_may_see(principal, &vm, &entry->asker);
     if (entry->image.text[0])
         return principal->scopes & (SCOPE_VMS | SCOPE_IMAGES) && is_own;
     if (entry->snapshot.text[0])
         return principal->scopes & SCOPE_SNAPSHOTS &&
-               (is_own || json_has_text(principal->snapshots, entry->snapshot.text));
-    return principal->scopes & SCOPES_USING_VMS &&
-           principal_sees_vm(principal, &(struct vm_ref){entry->vm, entry->owner});
+               (is_own || principal_sees_all(principal) ||
+                json_has_text(principal->snapshots, entry->snapshot.text));
+    return principal->scopes & SCOPES_USING_VMS && principal_sees_vm(principal, &vm);
 }
 
 static bool is_about_vm(const struct history_entry *entry, const char *vm)

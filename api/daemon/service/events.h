@@ -3,7 +3,7 @@
 
 #include "api/daemon/service/caller.h"
 
-#define EVENTS_SCOPES (SCOPES_USING_VMS | SCOPE_IMAGES)
+#define EVENTS_SCOPES (SCOPES_USING_VMS | SCOPE_IMAGES | SCOPE_APPROVE)
 
 #define EVENTS_FROM_NOW (-1)
 

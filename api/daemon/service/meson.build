@@ -49,6 +49,7 @@ daemon_service = declare_dependency(
     'token_terms.c',
     'tokens.c',
     'unpacking.c',
+    'usage.c',
     'vms.c',
     'volume_files.c',
     'volumes.c',

@@ -20,11 +20,13 @@ static struct error *check_scopes(const json_t *terms)
         if (!*known)
             return error_input("invalid_field",
                                "no scope \"%.40s\"; there are vms, exec, files, snapshots, images, "
-                               "approve, audit, metrics and ssh",
+                               "approve, audit, metrics, ssh, move and all_vms",
                                scope);
     }
     if (json_object_get(terms, "approves") && !json_has_text(scopes, "approve"))
         return error_input("invalid_field", "\"approves\" needs the scope \"approve\"");
+    if (json_text_at(terms, "vm") && json_has_text(scopes, "all_vms"))
+        return error_input("invalid_field", "give \"vm\" or the scope \"all_vms\", not both");
     return NULL;
 }
 

@@ -15,9 +15,9 @@
     "  (SELECT max(remote) FROM copies WHERE subject = layer) AS remote," IS_DAMAGED               \
     " AS damaged FROM snapshots "
 
-/* For select_one, which binds the principal's owner as ?2 and what it was given as ?3. */
+/* For select_one: ?2 is the principal's owner, ?3 what it was given, ?4 whether it sees all. */
 #define GIVEN "id IN (SELECT value FROM json_each(?3))"
-#define SEEN "(?2 = '' OR owner = ?2 OR " GIVEN ")"
+#define SEEN "(?4 OR owner = ?2 OR " GIVEN ")"
 
 static struct error *read_snapshot(struct store *store, const json_t *row,
                                    struct snapshot *snapshot)
@@ -53,7 +53,8 @@ static struct error *select_one(struct store *store, const char *sql, const char
     AUTO_JSON json_t *row = NULL;
     AUTO_JSON json_t *given =
         principal->snapshots ? json_incref(principal->snapshots) : json_array();
-    TRY(database_row(store, &row, sql, "ssj", key, principal_owner(principal), given));
+    TRY(database_row(store, &row, sql, "ssji", key, principal_owner(principal), given,
+                     (int64_t)principal_sees_all(principal)));
     return row ? read_snapshot(store, row, snapshot) : NULL;
 }
 
@@ -79,7 +80,8 @@ struct error *snapshots_find_by_digest(struct store *store, const struct princip
                                        const char *digest, struct snapshot *snapshot)
 {
     return select_one(store,
-                      SELECT_SNAPSHOTS "WHERE digest = ?1 AND (owner = ?2 OR " GIVEN ")"
+                      SELECT_SNAPSHOTS "WHERE digest = ?1"
+                                       "  AND (owner = ?2 OR (?4 AND owner = '') OR " GIVEN ")"
                                        "  ORDER BY damaged, lost, published DESC, id LIMIT 1",
                       digest, principal, snapshot);
 }

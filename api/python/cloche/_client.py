@@ -42,6 +42,7 @@ from cloche.models import (
     Storage,
     Token,
     VmInfo,
+    VmUsage,
     Volume,
 )
 from cloche.options import (
@@ -346,6 +347,16 @@ class BaseClient(VolumeFileCalls, Generic[V]):
             RecordDecoder(),
         )
         return request, lambda piece: map(LifecycleEvent.from_json, records(piece))
+
+    @streaming
+    def vm_usage(
+        self, *vms: BaseVm[Any, Any] | str, follow: bool = False
+    ) -> StreamRequest[VmUsage]:
+        """Of up to 100 VMs, or their ids. With `follow`, again every second."""
+        ids = ",".join(vm.id if isinstance(vm, BaseVm) else vm for vm in vms)
+        request = Request("GET", "/v1/usage", query={"vms": ids, "follow": follow}, headers=NDJSON)
+        records = RecordDecoder()
+        return request, lambda piece: map(VmUsage.from_json, records(piece))
 
     @call
     def inventory(

@@ -377,7 +377,22 @@ class LifecycleEvent(Model):
     name: str | None
     snapshot: str | None
     image: str | None
+    approval: str | None
     reason: str | None
+
+    @property
+    def time(self) -> datetime:
+        return datetime.fromisoformat(self.raw["time"])
+
+
+@dataclass(frozen=True)
+class VmUsage(Model):
+    """What a VM's process takes of the host. The figures are None while it has no process."""
+
+    vm: str
+    processor_ms: int | None
+    resident_bytes: int | None
+    network_events: int | None
 
     @property
     def time(self) -> datetime:

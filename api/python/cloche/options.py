@@ -7,7 +7,17 @@ from typing import Literal, NotRequired, TypedDict
 from cloche.models import Snapshot
 
 Scope = Literal[
-    "vms", "exec", "files", "snapshots", "images", "approve", "audit", "metrics", "ssh", "move"
+    "vms",
+    "exec",
+    "files",
+    "snapshots",
+    "images",
+    "approve",
+    "audit",
+    "metrics",
+    "ssh",
+    "move",
+    "all_vms",
 ]
 OnExpiry = Literal["delete", "suspend", "suspend_until_resumed", "stop"]
 Keep = Literal["head", "tail", "ends"]
