@@ -191,7 +191,7 @@ static struct error *front(struct invocation *invocation)
 
 const struct verb verb_front = {
     .name = "front",
-    .summary = "Serve E2B's API, the URLs of shared ports, and SSH",
+    .summary = "Serve E2B's API, the URLs of shared ports, SSH and the web console",
     .details =
         "It keeps nothing, and acts with the token of each of its clients. For E2B's SDKs, set\n"
         "E2B_API_URL and E2B_SANDBOX_URL to its URL, and E2B_API_KEY to a token.",

@@ -12,14 +12,16 @@ static const struct verb verb_doctor = {
 };
 
 static const struct verb *const verbs[] = {
-    &verb_run,       &verb_serve,  &verb_create,   &verb_ps,        &verb_inspect, &verb_update,
-    &verb_exec,      &verb_shell,  &verb_cp,       &verb_logs,      &verb_forward, &verb_share,
-    &verb_ssh_key,   &verb_pause,  &verb_resume,   &verb_suspend,   &verb_stop,    &verb_start,
-    &verb_reboot,    &verb_reset,  &verb_fork,     &verb_rm,        &verb_commit,  &verb_build,
-    &verb_compose,   &verb_image,  &verb_snapshot, &verb_volume,    &verb_df,      &verb_prune,
-    &verb_network,   &verb_secret, &verb_token,    &verb_approvals, &verb_audit,   &verb_events,
-    &verb_inventory, &verb_top,    &verb_mcp,      &verb_front,     &verb_hosts,   &verb_move,
-    &verb_drain,     &verb_doctor, NULL,
+    &verb_run,     &verb_serve,     &verb_create,  &verb_ps,        &verb_inspect,
+    &verb_update,  &verb_exec,      &verb_shell,   &verb_cp,        &verb_logs,
+    &verb_forward, &verb_share,     &verb_ssh_key, &verb_pause,     &verb_resume,
+    &verb_suspend, &verb_stop,      &verb_start,   &verb_reboot,    &verb_reset,
+    &verb_fork,    &verb_rm,        &verb_commit,  &verb_build,     &verb_compose,
+    &verb_image,   &verb_snapshot,  &verb_volume,  &verb_df,        &verb_prune,
+    &verb_network, &verb_secret,    &verb_token,   &verb_approvals, &verb_audit,
+    &verb_events,  &verb_inventory, &verb_top,     &verb_mcp,       &verb_front,
+    &verb_hosts,   &verb_move,      &verb_drain,   &verb_console,   &verb_doctor,
+    NULL,
 };
 
 static const struct verb cloche = {

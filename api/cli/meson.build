@@ -10,6 +10,8 @@ cli = declare_dependency(
     'commit.c',
     'compose.c',
     'compose_files.c',
+    'console.c',
+    'console_browser.c',
     'cp.c',
     'create.c',
     'describe.c',

@@ -15,7 +15,7 @@ extern const struct verb verb_cp, verb_image, verb_network, verb_secret, verb_vo
 extern const struct verb verb_token, verb_approvals, verb_audit, verb_events, verb_inventory,
     verb_top, verb_mcp, verb_front, verb_build, verb_compose;
 
-extern const struct verb verb_share, verb_ssh_key, verb_hosts, verb_move, verb_drain;
+extern const struct verb verb_share, verb_ssh_key, verb_hosts, verb_move, verb_drain, verb_console;
 
 /* How an image is pulled: --authfile and --insecure. */
 extern const struct flag registry_flags[];

@@ -1,4 +1,4 @@
-/* cloche-front: E2B's API, the URLs of ports, and SSH. `cloche front` starts it: see protocol.h. */
+/* cloche-front: E2B's API, URLs, SSH and the console. `cloche front` starts it: see protocol.h. */
 
 #include "api/common/json.h"
 #include "api/common/tls.h"

@@ -1,3 +1,5 @@
+subdir('console')
+
 front_needs = [
   common,
   http_reader,
@@ -75,12 +77,14 @@ front = declare_dependency(
     'ssh/sftp_request.c',
     'ssh/sftp_transfer.c',
     'ssh/workarounds.c',
+    'web/console.c',
     'web/guest_headers.c',
     'web/ports.c',
     'web/proxy.c',
     'web/rest.c',
     'web/terminal.c',
     'web/websocket.c',
+    console_files,
     # libssh 0.10 offers only callbacks in place of these, in which no fiber could wait.
     c_args: '-Wno-deprecated-declarations',
     dependencies: front_needs))

@@ -4,6 +4,7 @@
 
 #include "api/front/certificates.h"
 #include "api/front/e2b/routes.h"
+#include "api/front/web/console.h"
 #include "api/front/web/ports.h"
 #include "api/front/web/rest.h"
 #include "base/log.h"
@@ -60,6 +61,11 @@ static struct error *route(struct exchange *exchange, struct kept_tunnel *tunnel
     struct error *fault = check_request(exchange);
     if (fault)
         return answer_failure(exchange, fault, rest_respond_error);
+    if (!port_address_from_host(http_header(exchange->http, "Host") ?: "", &address)) {
+        if (console_takes(exchange))
+            return answer_failure(exchange, console_serve(exchange), ports_respond_error);
+        console_sandbox_response(exchange);
+    }
     bool is_for_port = find_port(exchange, &address);
     if (is_for_port && address.port != E2B_SANDBOX_PORT)
         return answer_failure(exchange, ports_serve(exchange, address, tunnel),

@@ -1,5 +1,6 @@
 """Tests of what talks to a daemon from outside. Run them with `scripts/test clients`."""
 
+import contextlib
 import os
 import secrets
 import subprocess
@@ -7,6 +8,7 @@ import subprocess
 import pytest
 
 import cloche
+from tests.clients.browser import DESKTOP, Tab, chromium
 from tests.clients.daemons import CLOCHE, Daemon
 from tests.vm.cloche import NATIVE
 from tests.vm.fleet import Fleet
@@ -67,6 +69,28 @@ def store_server(tmp_path_factory):
 def fleet(store_server, tmp_path):
     with Fleet(tmp_path) as fleet:
         yield fleet
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one file, since Playwright keeps an event loop running in this thread."""
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def new_tab(browser):
+    """Opens a tab for a front, in a profile of its own. Its faults fail the test."""
+    tabs = []
+
+    def new(front, viewport=DESKTOP):
+        context = stack.enter_context(browser.new_context(viewport=viewport))
+        tabs.append(Tab(context, f"http://localhost:{front.port}"))
+        return tabs[-1]
+
+    with contextlib.ExitStack() as stack:
+        yield new
+    assert [fault for tab in tabs for fault in tab.faults] == []
 
 
 @pytest.fixture

@@ -47,6 +47,7 @@ static const struct route {
     {"GET", "inventory", lists_serve},
     {"GET", "audit", serve_audit},
     {"GET", "events", streams_serve},
+    {"GET", "usage", streams_serve},
 };
 
 static const struct kind *const kinds[] = {&kind_vm, &kind_snapshot, &kind_volume, &kind_approval};

@@ -20,6 +20,9 @@ static void pass_to_daemon(const struct proxy *proxy, const struct header *heade
 static void pass_from_daemon(const struct header *header, struct buffer *head)
 {
     write_header_line(head, header->name, header->value);
+    /* A guest's file must not pass for a script of the console, which has the same origin. */
+    if (header_is(header, "Content-Type"))
+        write_header_line(head, "X-Content-Type-Options", "nosniff");
 }
 
 struct error *rest_serve(struct exchange *exchange)

@@ -1,7 +1,10 @@
 #include "api/front/web/terminal.h"
 
+#include <errno.h>
+
 #include "api/front/core/command.h"
 #include "api/front/web/websocket.h"
+#include "base/text.h"
 
 /* A browser can set no header on a WebSocket but the list of its subprotocols. */
 #define PROTOCOL "cloche"
@@ -102,9 +105,16 @@ struct error *terminal_serve(struct exchange *exchange, struct span vm)
 
     AUTO_COMMAND struct command command = {0};
     AUTO(websocket_free) struct websocket *socket = NULL;
-    TRY(command_start_shell(&caller, name, NULL, TAKE(exec), &command));
+    AUTO(error_free)
+    struct error *refusal = command_start_shell(&caller, name, NULL, TAKE(exec), &command);
+    /* A browser's script cannot read the answer to a failed handshake, so it may ask for this. */
+    bool wants_message = text_equal(exchange_parameter(exchange, "errors") ?: "", "message");
+    if (refusal && (!wants_message || refusal->errnum == ECANCELED))
+        return TAKE(refusal);
     bool has_protocols = http_header(exchange->http, "Sec-WebSocket-Protocol");
     TRY(websocket_accept(exchange, has_protocols ? PROTOCOL : NULL, &socket));
+    if (refusal)
+        return send_error(socket, TAKE(refusal));
     struct terminal terminal = {&command, socket, fiber_self()};
     AUTO_TASK struct task input = {0};
     TRY(fiber_start(&input, carry_input, &terminal));
