@@ -1,6 +1,7 @@
 #include "api/cli/private_daemon.h"
 #include "api/cli/session.h"
 #include "api/cli/verbs.h"
+#include "api/mcp/network.h"
 #include "api/mcp/server.h"
 
 static const struct flag mcp_flags[] = {PRIVATE_DAEMON_FLAG, {0}};
@@ -14,6 +15,7 @@ static struct error *use_existing_vm(struct invocation *invocation, json_t *crea
                            "the options for a new VM cannot be given with one that exists");
     TRY(client_call(invocation->client, "GET", NULL, &vm, "/v1/vms/%s", invocation->operands[0]));
     sandbox->vm = strdup(json_text_at(vm, "id"));
+    sandbox->network_text = network_describe(json_object_get(vm, "network"));
     return sandbox->vm ? NULL : error_no_memory();
 }
 
@@ -32,7 +34,9 @@ static struct error *mcp(struct invocation *invocation)
         invocation->client, invocation->operand_count ? NULL : create_body};
     if (invocation->operand_count)
         TRY(use_existing_vm(invocation, create_body, &sandbox));
-    return mcp_serve(&sandbox, signal_fd);
+    else
+        sandbox.network_text = network_describe(json_object_get(create_body, "network"));
+    return sandbox.network_text ? mcp_serve(&sandbox, signal_fd) : error_no_memory();
 }
 
 const struct verb verb_mcp = {

@@ -128,4 +128,5 @@ void sandbox_close(struct sandbox *sandbox)
         delete_quietly(sandbox->client, "snapshots", json_string_value(id));
     json_decref(sandbox->checkpoints);
     free(sandbox->vm);
+    free(sandbox->network_text);
 }

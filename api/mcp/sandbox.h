@@ -13,6 +13,8 @@ struct sandbox {
     json_t *checkpoints;       /* the ids of snapshots by name, the latest last */
     json_t *shells;            /* their ids by name */
     unsigned next_number;
+    char *network_text;           /* what its network allowed at the start, for the model */
+    struct time_text last_denial; /* of those that the model has been told of */
 };
 
 /* Creates the VM, unless there is one already. */

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "api/mcp/request_ids.h"
 #include "api/mcp/tools.h"
 #include "base/io.h"
 #include "base/json_size.h"
@@ -39,22 +40,62 @@ struct server {
     bool input_ended;
 };
 
-/* Takes ownership of `value`. A failed write is ignored: mcp_serve notices the closed output. */
+/* A failed write is ignored: mcp_serve notices the closed output. */
+static void send_line(struct server *server, const struct buffer *line)
+{
+    HOLD(&server->output_lock);
+    if (!line->failed)
+        error_free(write_all(STDOUT_FILENO, line->data, line->size));
+}
+
+/* Takes ownership of `value`. */
 static void reply(struct server *server, json_t *id, const char *member, json_t *value)
 {
     AUTO_JSON json_t *message =
         json_pack("{s:s, s:O?, s:o}", "jsonrpc", "2.0", "id", id, member, value);
     AUTO_BUFFER struct buffer line = {0};
     json_append_line(&line, message);
-    HOLD(&server->output_lock);
-    if (!line.failed)
-        error_free(write_all(STDOUT_FILENO, line.data, line.size));
+    send_line(server, &line);
+}
+
+static json_t *describe_error(int code, const char *message)
+{
+    return json_pack("{s:i, s:o}", "code", code, "message", json_from_text(message));
 }
 
 static void reply_error(struct server *server, json_t *id, int code, const char *message)
 {
-    reply(server, id, "error",
-          json_pack("{s:i, s:o}", "code", code, "message", json_from_text(message)));
+    reply(server, id, "error", describe_error(code, message));
+}
+
+/* Each id goes back as the text that came, since Jansson could not hold every one. */
+static void refuse_ids(struct server *server, struct request_ids *ids, int code,
+                       const char *message)
+{
+    request_ids_finish(ids);
+    AUTO_JSON json_t *error = describe_error(code, message);
+    AUTO_FREE char *error_text = json_dumps(error, JSON_COMPACT);
+    if (!ids->count || !error_text)
+        return reply_error(server, NULL, code, message);
+    AUTO_BUFFER struct buffer line = {0};
+    const char *id = (const char *)ids->found.data;
+    for (size_t i = 0; i < ids->count; i++, id += strlen(id) + 1) {
+        buffer_append_text(&line, i ? "," : ids->is_batch ? "[" : "");
+        buffer_append_text(&line, "{\"jsonrpc\":\"2.0\",\"id\":");
+        buffer_append_text(&line, id);
+        buffer_append_text(&line, ",\"error\":");
+        buffer_append_text(&line, error_text);
+        buffer_append_text(&line, "}");
+    }
+    buffer_append_text(&line, ids->is_batch ? "]\n" : "\n");
+    send_line(server, &line);
+}
+
+static void refuse(struct server *server, struct span line, int code, const char *message)
+{
+    __attribute__((cleanup(request_ids_release))) struct request_ids ids = {0};
+    request_ids_scan(&ids, line);
+    refuse_ids(server, &ids, code, message);
 }
 
 static void call_tool(struct server *server, const json_t *request)
@@ -125,23 +166,33 @@ static void cancel(struct server *server, const json_t *id)
         eventfd_write(server->interrupt_fd, 1);
 }
 
-static json_t *initialize_result(const json_t *parameters)
+static json_t *initialize_result(const struct sandbox *sandbox, const json_t *parameters)
 {
     const char *wanted = json_text_at(parameters, "protocolVersion") ?: "";
     size_t index = 0;
     while (index + 1 < ARRAY_SIZE(versions) && !text_equal(versions[index], wanted))
         index++;
-    return json_pack("{s:s, s:{s:{}}, s:{s:s, s:s}}", "protocolVersion", versions[index],
+    return json_pack("{s:s, s:{s:{}}, s:{s:s, s:s}, s:s}", "protocolVersion", versions[index],
                      "capabilities", "tools", "serverInfo", "name", "cloche", "version",
-                     CLOCHE_VERSION);
+                     CLOCHE_VERSION, "instructions", sandbox->network_text);
+}
+
+/* Replacing half of a character would write a byte that nobody sent. */
+static const char *explain(const json_error_t *problem)
+{
+    return text_after(problem->text, "invalid Unicode '")
+               ? "the message has a lone surrogate, which is half of a character such as an emoji; "
+                 "send the whole character"
+               : problem->text;
 }
 
 static void handle(struct server *server, struct span line)
 {
     size_t tree_bytes = 0;
+    json_skip_byte_order_mark(&line);
     AUTO(error_free) struct error *too_large = json_size_check(line, "the message", &tree_bytes);
     if (too_large)
-        return reply_error(server, NULL, INVALID_REQUEST, too_large->message);
+        return refuse(server, line, INVALID_REQUEST, too_large->message);
     json_error_t problem;
     AUTO_JSON json_t *message =
         json_loadb((const char *)line.data, line.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
@@ -149,7 +200,10 @@ static void handle(struct server *server, struct span line)
     const json_t *parameters = json_object_get(message, "params");
     const char *method = json_text_at(message, "method");
     if (!message)
-        reply_error(server, NULL, PARSE_ERROR, problem.text);
+        refuse(server, line, PARSE_ERROR, explain(&problem));
+    else if (json_is_array(message))
+        refuse(server, line, INVALID_REQUEST,
+               "send each request on a line of its own, not in a batch");
     else if (!method)
         reply_error(server, id, INVALID_REQUEST,
                     "expected one request, as an object with a \"method\"");
@@ -158,11 +212,11 @@ static void handle(struct server *server, struct span line)
     else if (!id)
         return;
     else if (text_equal(method, "initialize"))
-        reply(server, id, "result", initialize_result(parameters));
+        reply(server, id, "result", initialize_result(server->sandbox, parameters));
     else if (text_equal(method, "ping"))
         reply(server, id, "result", json_object());
     else if (text_equal(method, "tools/list"))
-        reply(server, id, "result", tools_list());
+        reply(server, id, "result", tools_list(server->sandbox));
     else if (!text_equal(method, "tools/call"))
         reply_error(server, id, METHOD_NOT_FOUND, "no such method; this server has only tools");
     else if (!enqueue(server, message, line.size + tree_bytes))
@@ -171,18 +225,30 @@ static void handle(struct server *server, struct span line)
 
 struct input {
     struct buffer line;
-    bool skipping; /* the line is too long, and is being discarded */
+    bool skipping;          /* the line is too long, and is being discarded */
+    struct request_ids ids; /* of such a line */
     bool ended;
 };
 
 static void end_line(struct server *server, struct input *input)
 {
     if (input->skipping || input->line.failed)
-        reply_error(server, NULL, INVALID_REQUEST, "the message is over the limit of 64 MiB");
+        refuse_ids(server, &input->ids, INVALID_REQUEST, "the message is over the limit of 64 MiB");
     else if (input->line.size && !(input->line.size == 1 && *input->line.data == '\r'))
         handle(server, buffer_span(&input->line));
     buffer_release(&input->line);
+    request_ids_release(&input->ids);
     input->skipping = false;
+}
+
+static void add_to_line(struct input *input, struct span piece)
+{
+    input->skipping |= input->line.size + piece.size > MCP_MESSAGE_BYTES_MAX;
+    if (!input->skipping)
+        return buffer_append(&input->line, piece.data, piece.size);
+    request_ids_scan(&input->ids, buffer_span(&input->line));
+    request_ids_scan(&input->ids, piece);
+    buffer_release(&input->line);
 }
 
 static void read_input(struct server *server, struct input *input)
@@ -193,9 +259,7 @@ static void read_input(struct server *server, struct input *input)
     for (struct span rest = {bytes, (size_t)MAX(count, 0)}; rest.size;) {
         const uint8_t *end = memchr(rest.data, '\n', rest.size);
         size_t length = end ? (size_t)(end - rest.data) : rest.size;
-        input->skipping |= input->line.size + length > MCP_MESSAGE_BYTES_MAX;
-        if (!input->skipping)
-            buffer_append(&input->line, rest.data, length);
+        add_to_line(input, (struct span){rest.data, length});
         span_advance(&rest, length + (end != NULL));
         if (end)
             end_line(server, input);
@@ -246,5 +310,6 @@ struct error *mcp_serve(struct sandbox *sandbox, int signal_fd)
     end_input(&server);
     pthread_join(worker, NULL);
     buffer_release(&input.line);
+    request_ids_release(&input.ids);
     return NULL;
 }

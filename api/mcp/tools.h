@@ -4,7 +4,7 @@
 #include "api/mcp/sandbox.h"
 
 /* The result of tools/list, or NULL without memory. */
-json_t *tools_list(void);
+json_t *tools_list(const struct sandbox *sandbox);
 
 /*
  * The result of tools/call, in which a tool's failure is text for the model to read. It fails only

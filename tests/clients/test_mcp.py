@@ -27,10 +27,10 @@ async def use(session, tool, fails=False, **arguments):
     return result.content[0].text
 
 
-async def test_the_six_tools_work_in_a_vm_that_goes_with_the_session(daemon):
+async def test_the_tools_work_in_a_vm_that_goes_with_the_session(daemon):
     async with connect(daemon, "-m", "64m") as session:
         names = [tool.name for tool in (await session.list_tools()).tools]
-        assert names == ["run", "read", "write", "list", "checkpoint", "rewind"]
+        assert names == ["run", "read", "write", "edit", "list", "checkpoint", "rewind"]
         assert daemon.client.vms() == []
 
         assert await use(session, "write", path="/work/a", content="café") == "Wrote 5 bytes."
@@ -77,6 +77,70 @@ async def test_a_named_shell_lasts_and_long_output_keeps_its_ends(daemon):
         assert said.startswith("1\n2\n[the output was cut to its head")
 
 
+async def test_an_edit_changes_what_it_names_and_no_other_byte(daemon):
+    vm = daemon.client.create(**SMALL)
+    vm.write("/real", b"\xff one\r\ntwo\r\naaa\r\n", mode=0o750)
+    vm.exec("chown 7:8 /real; ln -s real /link").check()
+    async with connect(daemon, vm.id) as session:
+
+        async def edit(old, new, **more):
+            return await use(session, "edit", path="/link", old_text=old, new_text=new, **more)
+
+        assert await edit("one\ntwo", "é\n2") == "Replaced it in 1 place."
+        assert "more than once" in await edit("aa", "b", fails=True)
+        assert "not in the file" in await edit("three", "3", fails=True)
+        assert "is empty" in await edit("", "3", fails=True)
+        assert await edit("a", "ab", replace_all=True) == "Replaced it in 3 places."
+        assert vm.read("/real") == b"\xff \xc3\xa9\r\n2\r\nababab\r\n"
+        assert vm.exec("stat -c '%a %u %g' /real; readlink /link").stdout == "750 7 8\nreal\n"
+
+        vm.exec("seq 2000000 > /real; md5sum /real > /sum").check()
+        assert "edit is for files of up to" in await edit("\n77777\n", "", fails=True)
+        vm.exec("md5sum -c /sum").check()
+
+
+async def test_the_model_is_told_what_the_network_allows(daemon):
+    for options, told in (
+        ([], "no network access"),
+        (["--allow", "a.example.com"], "only: a.example.com."),
+    ):
+        async with connect(daemon, "-m", "64m", *options) as session:
+            [run] = (tool for tool in (await session.list_tools()).tools if tool.name == "run")
+            assert told in run.description
+            said = await use(session, "run", command="nc 192.0.2.7 81")
+            assert ("[the network has denied 192.0.2.7:81. " in said, told in said) == (True, True)
+            assert await use(session, "run", command="false") == "[exit code 1]"
+
+
+def test_every_request_with_an_id_is_answered_with_it(daemon):
+    call = (
+        '"method": "tools/call", "params": {"name": "run", "arguments": {"id": 0, "command": %s}}'
+    )
+    requests = {
+        1: '\ufeff{"id": 1, "method": "initialize"}\r',
+        2: '{"id": 2, ' + call % r'"echo \ud83d"' + "}",
+        "a,}": "{" + call % r'"\udc00\"}"' + ', "id": "a,}"}',
+        "\ud800": r'{"id": "\ud800", "method": "ping"}',
+        10**30: f'{{"id": {10**30}, "method": "ping"}}',
+        3: '{"id": 3, "method": "ping", "params": ' + "[" * 5000 + "]" * 5000 + "}",
+        4: '{"id": 4, "method": "pi',
+        5: "{" + call % f'"{"x" * (65 << 20)}"' + ', "id": 5}',
+        6: '{"id": 6}',
+    }
+    lines = [*requests.values(), '[{"id": 7, "method": "ping"}, {"method": "ping"}]']
+    output = subprocess.run(
+        [CLOCHE, "mcp"],
+        input="\n".join(lines).encode(),
+        capture_output=True,
+        check=True,
+        timeout=TIMEOUT_S,
+    )
+    *answers, [of_batch] = map(json.loads, output.stdout.splitlines())
+    assert [answer["id"] for answer in [*answers, of_batch]] == [*requests, 7]
+    assert "no network access" in answers[0]["result"]["instructions"]
+    assert "lone surrogate" in answers[1]["error"]["message"]
+
+
 async def test_rules_approvals_and_the_audit_apply(daemon):
     client = daemon.client
     vm = client.create(name="task", **SMALL)
@@ -92,7 +156,7 @@ async def test_rules_approvals_and_the_audit_apply(daemon):
         assert "no checkpoint yet" in await use(session, "rewind", fails=True)
         held = asyncio.create_task(use(session, "run", command="touch /asked"))
         [approval] = await asyncio.to_thread(wait_for, client.approvals, "the call")
-        assert len((await session.list_tools()).tools) == 6
+        assert len((await session.list_tools()).tools) == 7
         client.answer(approval, approve=True)
         assert await held == "[exit code 0]"
     assert vm.stat("/asked").type == "file"
