@@ -101,8 +101,11 @@ struct error *dockerignore_parse(struct span text, struct dockerignore **ignore)
     AUTO_FREE char *copy = strndup(text.size ? (const char *)text.data : "", text.size);
     if (!new || !copy)
         return error_no_memory();
+    /* Such patterns would match nothing, and the files that they name would be sent. */
+    if (strlen(copy) < text.size)
+        return error_input(NULL, "it is not UTF-8 text; if it is UTF-16, save it as UTF-8");
     char *rest = (char *)text_after(copy, BYTE_ORDER_MARK) ?: copy;
-    for (char *line; (line = strsep(&rest, "\n"));)
+    for (char *line; (line = strsep(&rest, "\r\n"));)
         TRY(add_line(new, line));
     *ignore = TAKE(new);
     return NULL;

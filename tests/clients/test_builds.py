@@ -27,6 +27,13 @@ def test_a_build_sends_what_dockerignore_leaves_and_an_equal_one_is_reused(clien
         assert b'["--build-arg=A=b c","--target=last"]' in vm.read("/request")
     (tmp_path / "context" / "new.log").touch()
     assert client.build(tmp_path / "context", "task", **options).raw["cached"]
+    ignore = tmp_path / "context" / ".dockerignore"
+    ignore.write_text("# All but one\r*\r!new.log")
+    client.build(tmp_path / "context", "task", log=(log := []).append, **options)
+    assert "".join(log).split() == ["./new.log"]
+    ignore.write_text("*", "utf-16")
+    with pytest.raises(ValueError, match="save it as UTF-8"):
+        client.build(tmp_path / "context", "task", **options)
 
 
 @pytest.mark.anyio

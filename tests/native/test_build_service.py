@@ -251,11 +251,13 @@ def test_the_command_line_sends_what_dockerignore_leaves(host, tmp_path):
 
     (tmp_path / "context" / "new.log").touch()
     assert json.loads(host.cli(*arguments, "--json").stdout)["cached"]
-    (tmp_path / "Other.dockerignore").write_text("*\n!new.log")
+    (tmp_path / "Other.dockerignore").write_text("*\r!new.log")
     assert host.cli(*arguments).stderr.split() == [
         b"./.cloche-dockerfile.dockerignore",
         b"./new.log",
     ]
+    (tmp_path / "Other.dockerignore").write_text("*", "utf-16")
+    assert b"save it as UTF-8" in host.cli(*arguments).stderr
 
 
 def test_mistakes_on_the_command_line_are_named(host, tmp_path):

@@ -39,7 +39,11 @@ class Dockerignore:
 
     def __init__(self, content: bytes) -> None:
         self._patterns: list[tuple[bool, str, re.Pattern[str]]] = []
-        for line in os.fsdecode(content).removeprefix("\ufeff").split("\n"):
+        if b"\0" in content:
+            raise ValueError(
+                "the .dockerignore is not UTF-8 text; if it is UTF-16, save it as UTF-8"
+            )
+        for line in re.split("[\r\n]", os.fsdecode(content).removeprefix("\ufeff")):
             includes = line.strip().startswith("!")
             pattern = posixpath.normpath(line.strip()[includes:].strip()).lstrip("/")
             if not line.startswith("#") and pattern not in ("", "."):
