@@ -209,6 +209,9 @@ def use_host(client, vm):
     client.delete_snapshot(*client.snapshots({"cloche.build-cache": None}))
     client.delete_image("docker")
     client.delete_image("team/tiny")
+    [tagged] = client.import_tagged_image(oci.tar(oci.entry("file")), "team/tiny")
+    assert (tagged.name, tagged.digest) == ("team/tiny", image.digest)
+    client.delete_image("team/tiny")
     secret = client.set_secret("key", "0123456789", ["example.com"], env="KEY")
     assert client.secrets() == [client.secret("key")] == [secret]
     vm.set_network(["example.com"], ["key"])
@@ -218,7 +221,7 @@ def use_host(client, vm):
     client.delete_secret("key")
     assert client.inventory(kind="vm")[0].id == vm.id
     assert list(client.events(0, follow=False))
-    assert [each.vm for each in client.vm_usage(vm) if each.resident_bytes] == [vm.id]
+    assert [each.vm for each in client.vm_usage(vm.id) if each.resident_bytes] == [vm.id]
     assert client.info().host["processors"] >= 1
     assert "cloche_vms" in client.metrics()
     assert client.specification() == specification.PATH.read_text()
@@ -392,6 +395,38 @@ def test_errors_have_types_and_survive_pickling(connect, tmp_path):
         assert (type(copy), copy.code, str(copy)) == (kind, code, str(raised.value))
 
 
+def test_a_result_shows_that_it_timed_out(connect):
+    vm = connect().create(**SMALL)
+    result = vm.exec("sleep 1000", timeout_ms=100)
+    assert repr(result) == "Result(exit_code=137, timed_out=True, stdout='', stderr='')"
+    assert repr(vm.exec("echo")) == "Result(exit_code=0, stdout='\\n', stderr='')"
+
+
+def test_a_wrong_argument_gets_a_sentence(connect):
+    client = connect()
+    vm = client.create(**SMALL)
+    for action, sentence in [
+        (lambda: vm.exec(5), "exec() takes a string or a list of strings as `command`, not int"),
+        (lambda: vm.exec(b"id"), "as `command`, not bytes"),
+        (lambda: vm.exec("id", timeout=5), 'did you mean "timeout_ms"?'),
+        (lambda: vm.exec("id", env=["A=b"]), '"env" must be an object'),
+        (lambda: vm.exec("ls", "-l"), "it takes: command, "),
+        (lambda: vm.write("/a", {"b": 1}), "not dict"),
+        (lambda: vm.read(None), "path"),
+        (lambda: vm.fork("2"), '"count" must be an integer'),
+        (lambda: vm.reset(7), '"snapshot" must be a string'),
+        (lambda: client.vm_usage(7), "or a string as `vms`, not int"),
+        (lambda: client.create("debian"), "image=…"),
+        (lambda: client.create(memory="1g"), 'did you mean "memory_mib"?'),
+        (lambda: client.import_image("a", "a.tar"), 'open(path, "rb")'),
+        (lambda: connect(token=5), "Client() takes a string or None as `token`"),
+        (lambda: client.vm(None), "not NoneType"),
+        (lambda: client.vms("a=b"), "as `labels`, not str"),
+    ]:
+        with pytest.raises((TypeError, cloche.BadRequest), match=re.escape(sentence)):
+            action()
+
+
 def test_it_finds_a_tls_listener_in_the_environment(connect, daemon, monkeypatch):
     monkeypatch.setenv("CLOCHE_URL", daemon.url)
     monkeypatch.setenv("CLOCHE_TOKEN", daemon.client.create_token().token)
@@ -401,7 +436,7 @@ def test_it_finds_a_tls_listener_in_the_environment(connect, daemon, monkeypatch
     with connect().create(**SMALL) as vm:
         use_port(vm)
     assert list(daemon.client.audit(vm=vm.id))[-1]["listener"] == "tls"
-    for wrong in {"url": "http://127.0.0.1:1"}, {"token": ""}:
+    for wrong in {"url": "http://example.com"}, {"token": ""}:
         with pytest.raises(ValueError, match=r"https://|empty"):
             connect(**wrong)
 

@@ -26,6 +26,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 import anyio.to_thread
 import httpx
 
+from cloche._arguments import blaming_arguments
 from cloche._http import Config, Content, Request, raise_api_error
 from cloche._streams import AsyncStream, AsyncTunnel, Decoder, Stream, Tunnel
 from cloche.errors import HostsWarning
@@ -201,10 +202,12 @@ def _bind(method: Callable[..., Any], owner: Blocking | Awaiting | None, executo
     bound, execute = method.__get__(owner), getattr(owner._connection, executor_name)
 
     def blocking(*arguments: object, **options: object) -> Any:
-        return execute(bound(*arguments, **options))
+        with blaming_arguments(bound, arguments, options):
+            return execute(bound(*arguments, **options))
 
     async def awaiting(*arguments: object, **options: object) -> Any:
-        return await execute(bound(*arguments, **options))
+        with blaming_arguments(bound, arguments, options):
+            return await execute(bound(*arguments, **options))
 
     return functools.wraps(bound)(blocking if isinstance(owner, Blocking) else awaiting)
 

@@ -8,6 +8,7 @@ import anyio
 import anyio.to_thread
 
 from cloche import _compose, _images
+from cloche._arguments import explained
 from cloche._calls import (
     NDJSON,
     AsyncConnection,
@@ -20,7 +21,7 @@ from cloche._calls import (
     pages,
     streaming,
 )
-from cloche._http import Config, Content, Request, segment
+from cloche._http import Config, Content, Request, archive_content, segment
 from cloche._streams import RecordDecoder, decode_bytes
 from cloche._vm import AsyncVm, BaseVm, Vm
 from cloche._volume_files import VolumeFileCalls
@@ -79,6 +80,7 @@ class BaseClient(VolumeFileCalls, Generic[V]):
     _connection_class: Callable[[Config], Any]
     _vm_class: Callable[[Any, Json], V]
 
+    @explained
     def __init__(
         self,
         socket: str | os.PathLike[str] | None = None,
@@ -154,7 +156,10 @@ class BaseClient(VolumeFileCalls, Generic[V]):
     @call
     def import_snapshot(self, archive: Content, name: str | None = None) -> Steps[Snapshot]:
         return _one(
-            Snapshot, Request("POST", "/v1/snapshots", query={"name": name}, content=archive)
+            Snapshot,
+            Request(
+                "POST", "/v1/snapshots", query={"name": name}, content=archive_content(archive)
+            ),
         )
 
     @call
@@ -171,7 +176,21 @@ class BaseClient(VolumeFileCalls, Generic[V]):
     ) -> Steps[Image]:
         """From an OCI archive, a `docker save` archive or a root file system."""
         route = f"/v1/images/{segment(name)}"
-        return _one(Image, Request("PUT", route, query={"reference": reference}, content=tar))
+        return _one(
+            Image,
+            Request("PUT", route, query={"reference": reference}, content=archive_content(tar)),
+        )
+
+    @call
+    def import_tagged_image(
+        self, tar: Content, name: str | None = None, *, reference: str | None = None
+    ) -> Steps[list[Image]]:
+        """Like `docker load`: an image for each of the archive's tags, and one more for `name`."""
+        query = {"name": name, "reference": reference}
+        image = (
+            yield Request("POST", "/v1/images", query=query, content=archive_content(tar))
+        ).json()
+        return [Image.from_json({**image, "name": each}) for each in image["names"]]
 
     @call
     def delete_image(self, name: str) -> Steps[None]:
@@ -371,16 +390,19 @@ class Client(Blocking, BaseClient[Vm]):
     _connection_class = Connection
     _vm_class = Vm
 
+    @explained
     def pull_image(self, reference: str, name: str | None = None) -> Image:
         """From a registry, with skopeo and its logins on this machine."""
         return _images.pull(self, reference, name)
 
+    @explained
     def build(
         self, folder: str | os.PathLike[str], name: str, **options: Unpack[BuildOptions]
     ) -> Image:
         """Makes an image from a Dockerfile. A base image that the daemon lacks is pulled first."""
         return _images.build(self, folder, name, options)
 
+    @explained
     def compose_up(self, *files: str | os.PathLike[str], **options: Unpack[ComposeOptions]) -> Vm:
         """Starts a Compose project in a new VM, and waits until its services are healthy."""
         return _compose.up(self, files, options)

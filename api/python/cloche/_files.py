@@ -9,7 +9,7 @@ from typing import Unpack
 
 from cloche._calls import Steps, StreamRequest, call, pages, streaming
 from cloche._folders import Excludes, Unpacker, pack
-from cloche._http import Content, Request, segment
+from cloche._http import Content, Request, archive_content, segment
 from cloche._streams import decode_bytes
 from cloche.models import Changes, Entry
 from cloche.options import FileOptions
@@ -196,7 +196,13 @@ class FileCalls:
     ) -> Steps[None]:
         """Unpacks a tar, which may be compressed, into a directory."""
         yield self._on_path(
-            "PUT", "/archive", tar, path=path, owner=owner, keep_owners=keep_owners, **options
+            "PUT",
+            "/archive",
+            archive_content(tar),
+            path=path,
+            owner=owner,
+            keep_owners=keep_owners,
+            **options,
         )
 
     @streaming
@@ -216,7 +222,9 @@ class FileCalls:
     ) -> Steps[None]:
         """Copies what is in a local folder into the directory `path`: all of it, or nothing."""
         tar = pack(Path(folder), Excludes(exclude))
-        yield self._on_path("PUT", "/archive", tar, path=path, owner=owner, **options)
+        yield self._on_path(
+            "PUT", "/archive", archive_content(tar), path=path, owner=owner, **options
+        )
 
     @call
     def download(

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Protocol
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 import httpcore
 import httpx
@@ -106,6 +106,20 @@ def _default_socket() -> str:
     return variable("CLOCHE_SOCKET") or found
 
 
+def archive_content(content: Content) -> Content:
+    """A string would be sent as it is, where its sender means a file."""
+    if isinstance(content, str | os.PathLike):
+        raise TypeError('an archive is given as bytes or as a file: use open(path, "rb")')
+    return content
+
+
+def _is_private(url: str) -> bool:
+    """Whether a token that is sent there stays out of sight."""
+    parts = urlsplit(url)
+    is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
+    return parts.scheme == "https" or (parts.scheme == "http" and is_local)
+
+
 @dataclass(frozen=True)
 class Config:
     """Where the daemon is (a socket or a URL), and which token to present."""
@@ -125,9 +139,14 @@ class Config:
     ) -> "Config":
         if socket and url:
             raise ValueError("give a socket or a url, not both")
-        url = None if socket else url or os.environ.get("CLOCHE_URL") or None
-        if url and not url.lower().startswith("https://"):
-            raise ValueError(f"the daemon's URL must start with https://, not {url!r}")
+        if isinstance(socket, str) and socket.lower().startswith(("https://", "http://")):
+            socket, url = None, socket
+        url = None if socket else (url or os.environ.get("CLOCHE_URL") or "").strip() or None
+        if url and not _is_private(url):
+            raise ValueError(
+                f"a url must start with https:// or http://localhost, not {url!r}; "
+                "give a Unix socket's path as `socket`"
+            )
         token = os.environ.get("CLOCHE_TOKEN") if token is None else token
         if token is not None and len(token.split()) != 1:
             raise ValueError("the token is empty or has a space; unset it to be the operator")

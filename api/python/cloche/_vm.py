@@ -1,7 +1,7 @@
 """A VM: its life cycle, its tool calls and its snapshots."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, Generic, Literal, Self, TypeVar, Unpack
 
 import anyio
@@ -57,6 +57,8 @@ Command = str | Sequence[str]
 
 
 def _command_body(command: Command, options: Mapping[str, object]) -> Json:
+    if isinstance(command, bytes | Mapping | Set):
+        raise TypeError("a command is a string or a list of strings")
     return {
         **({"cmd": command} if isinstance(command, str) else {"argv": list(command)}),
         **options,

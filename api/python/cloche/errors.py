@@ -97,7 +97,8 @@ class CommandFailed(ClocheError):
     """From `Result.check`."""
 
     def __init__(self, result: Result) -> None:
-        end = "timed out" if result.timed_out else f"exited with {result.exit_code}"
+        end = "ran out of memory" if result.out_of_memory else f"exited with {result.exit_code}"
+        end = "timed out" if result.timed_out else end
         said = result.stderr.strip()[-2000:]
         super().__init__("command_failed", f"the command {end}" + (f": {said}" if said else ""))
         self.args = (result,)

@@ -224,7 +224,9 @@ class Result(Exited, Streams):
         return isinstance(other, Result) and self.raw == other.raw
 
     def __repr__(self) -> str:
-        return f"Result(exit_code={self.exit_code}, stdout={self.stdout!r}, stderr={self.stderr!r})"
+        unusual = [name for name in ("timed_out", "out_of_memory", "truncated") if self.raw[name]]
+        end = ", ".join([f"exit_code={self.exit_code}", *(f"{name}=True" for name in unusual)])
+        return f"Result({end}, stdout={self.stdout!r}, stderr={self.stderr!r})"
 
 
 @dataclass(frozen=True)
