@@ -4,9 +4,14 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/text.h"
+
+#define CRLF_EXPLANATION                                                                           \
+    "the script has Windows line endings (CRLF), which spoil its \"#!\" line; convert it with "    \
+    "`sed -i 's/\\r$//'`"
 
 /* Without the C library's open and read, which would touch the state of the agent's thread. */
 void program_start_read(const char *path, struct program_start *start)
@@ -35,6 +40,34 @@ bool program_start_misleads_env(const struct program_start *start)
     return program && program[strcspn(program, " \t\r\n")] == '\r';
 }
 
+static bool has_crlf_line(const struct program_start *start)
+{
+    const char *interpreter = interpreter_of(start) ?: "";
+    return interpreter[strcspn(interpreter, " \t\r\n")] == '\r' ||
+           program_start_misleads_env(start);
+}
+
+void shell_script_warn_of_crlf(const char *const *arguments)
+{
+    const char *shell = strrchr(arguments[0], '/') ? strrchr(arguments[0], '/') + 1 : arguments[0];
+    if (!(text_equal(shell, "sh") || text_equal(shell, "bash")) || !arguments[1] ||
+        !text_equal(arguments[1], "-c") || !arguments[2])
+        return;
+    char path[256];
+    struct program_start start = {0};
+    size_t length = strcspn(arguments[2], " \t\n;&|");
+    /* With a redirection, the script may not want to hear of errors. */
+    if (length >= sizeof path || !memchr(arguments[2], '/', length) || strchr(arguments[2], '>'))
+        return;
+    *(char *)mempcpy(path, arguments[2], length) = '\0';
+    program_start_read(path, &start);
+    static const char before[] = "cloche: ", after[] = ": " CRLF_EXPLANATION "\n";
+    struct iovec line[] = {
+        {(char *)before, sizeof before - 1}, {path, length}, {(char *)after, sizeof after - 1}};
+    if (has_crlf_line(&start))
+        syscall(SYS_writev, STDERR_FILENO, line, ARRAY_SIZE(line));
+}
+
 struct error *program_start_explain(const struct program_start *start, const char *name, int errnum)
 {
     const char *interpreter = interpreter_of(start);
@@ -58,12 +91,9 @@ struct error *program_start_explain(const struct program_start *start, const cha
                            "run \"%s\": the file is there, but its dynamic loader is not; it may "
                            "be built for another C library than this image's",
                            name);
-    int length = (int)strcspn(interpreter, " \t\r\n");
-    if (interpreter[length] == '\r' || program_start_misleads_env(start))
-        return error_input("command_not_found",
-                           "run \"%s\": the script has Windows line endings (CRLF), which spoil "
-                           "its \"#!\" line; convert it with `sed -i 's/\\r$//'`",
-                           name);
+    if (has_crlf_line(start))
+        return error_input("command_not_found", "run \"%s\": " CRLF_EXPLANATION, name);
+    int length = (int)strcspn(interpreter, " \t\n");
     return error_input("command_not_found",
                        "run \"%s\": the script is there, but its interpreter \"%.*s\" is not", name,
                        length, interpreter);

@@ -18,6 +18,12 @@ void program_start_read(const char *path, struct program_start *start);
  */
 bool program_start_misleads_env(const struct program_start *start);
 
+/*
+ * If these arguments make a shell start with a script that has CRLF endings, says so on standard
+ * error. The shell itself will only say "not found". It too makes only system calls.
+ */
+void shell_script_warn_of_crlf(const char *const *arguments);
+
 /* For an execve that has failed with `errnum`. NULL if the file's start does not explain that. */
 MUST_CHECK struct error *program_start_explain(const struct program_start *start, const char *name,
                                                int errnum);

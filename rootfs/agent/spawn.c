@@ -56,9 +56,15 @@ static void set_variables(const char **variables, const struct message *message)
 /* Returns only on failure, with errno set. */
 static void exec_file(struct child *child, const char *path)
 {
-    execve(path, (char **)child->arguments, (char **)child->variables);
+    /* Most commands are the system's own, and need not pay for a look before they start. */
+    bool is_systems = text_after(path, "/bin/") || text_after(path, "/usr/bin/");
+    if (!is_systems)
+        program_start_read(path, &child->program);
+    errno = ENOENT;
+    if (!program_start_misleads_env(&child->program))
+        execve(path, (char **)child->arguments, (char **)child->variables);
     int errnum = errno;
-    if (errnum == ENOENT || errnum == ENOEXEC)
+    if (is_systems && (errnum == ENOENT || errnum == ENOEXEC))
         program_start_read(path, &child->program);
     errno = errnum;
 }
@@ -68,12 +74,7 @@ static void exec_on_path(struct child *child)
 {
     const char *name = child->arguments[0];
     if (strchr(name, '/')) {
-        /* Every `cmd` starts /bin/sh, and need not pay for this look. */
-        if (!text_after(name, "/bin/"))
-            program_start_read(name, &child->program);
-        errno = ENOENT;
-        if (!program_start_misleads_env(&child->program))
-            exec_file(child, name);
+        exec_file(child, name);
         return;
     }
     int cause = ENOENT;
@@ -90,7 +91,7 @@ static void exec_on_path(struct child *child)
         exec_file(child, path);
         if (errno != ENOENT && errno != ENOTDIR)
             cause = errno;
-        if (cause != ENOENT && cause != EACCES)
+        if ((cause != ENOENT && cause != EACCES) || program_start_misleads_env(&child->program))
             break;
     }
     errno = cause;
@@ -122,6 +123,7 @@ static int run_child(void *argument)
     } else if (chdir(child->settings->context->path) < 0) {
         child->failed_step = STEP_DIRECTORY;
     } else {
+        shell_script_warn_of_crlf(child->arguments);
         exec_on_path(child);
         child->failed_step = STEP_EXEC;
     }
