@@ -2708,6 +2708,7 @@ components:
         created_at: {$ref: "#/components/schemas/Time"}
         cached: {type: boolean, description: "In a build's answer: an earlier build had made it."}
         names: {type: array, items: {type: string}, description: "After an import with tags: all the names that it got."}
+        skipped_names: {type: array, items: {type: string}, description: "After an import with tags: those that it did not get, since they would hide a built-in image."}
         config:
           description: >
             What a container image sets. `entrypoint` and `cmd` are never run by themselves, and

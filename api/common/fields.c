@@ -275,6 +275,9 @@ static struct error *check_object(const struct field *table, json_t *object, con
             return error_input("missing_field", "\"%s\" is required", path);
         else if (value && !field->nullable)
             json_object_del(object, field->name);
+        const char *text = field->tidy ? json_text_at(object, field->name) : NULL;
+        if (text)
+            TRY(json_put(object, field->name, field->tidy(text)));
     }
     return NULL;
 }

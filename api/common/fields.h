@@ -29,7 +29,7 @@ struct field {
     bool nullable; /* null, also inside a map, is kept; otherwise it means "absent" */
     const struct field *members;
     const char *const *choices;        /* ends with NULL */
-    json_t *(*tidy)(const char *text); /* gives what replaces each of FIELD_TEXTS; may be NULL */
+    json_t *(*tidy)(const char *text); /* replaces a FIELD_TEXT, or each of FIELD_TEXTS */
 };
 
 /* Checks an object against a table, and removes the null members that are not `nullable`. A number

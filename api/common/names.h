@@ -43,6 +43,10 @@ const char *token_digits_of(const char *text);
  * value. */
 #define HEADER_SECRET_PREFIX "${secret:"
 
+/* In a daemon's refusal of a VM or a snapshot that it no longer has, this comes before the time of
+ * its expiry. A front looks for it among its hosts' refusals. */
+#define EXPIRED_AT ": it expired at "
+
 /* Letters, digits, '_', '.' and '-', with a letter or digit first, and not the shape of an id. */
 bool name_is_valid(const char *name);
 

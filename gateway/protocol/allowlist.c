@@ -62,10 +62,15 @@ bool allowlist_denies(const struct allowlist *list, struct address address)
                                   (struct range){address_behind_nat64(address), ADDRESS_BITS});
 }
 
+const char *const host_aliases[] = {HOST_ALIAS, "host.docker.internal", "host.containers.internal",
+                                    NULL};
+
 bool name_is_host_alias(const char *name)
 {
-    return text_equal(name, HOST_ALIAS) || text_equal(name, "host.docker.internal") ||
-           text_equal(name, "host.containers.internal");
+    for (const char *const *alias = host_aliases; *alias; alias++)
+        if (text_equal(name, *alias))
+            return true;
+    return false;
 }
 
 static bool has_name(const struct entry *entry, const char *name)

@@ -20,6 +20,7 @@
  * A guest may use Docker's and Podman's names for it too. But only an entry that says HOST_ALIAS
  * opens the loopback: one with those names may be from a time when they meant nothing.
  */
+extern const char *const host_aliases[]; /* ends with NULL */
 bool name_is_host_alias(const char *name);
 
 struct host_name {

@@ -96,6 +96,17 @@ def test_calls_reach_each_host_by_id_and_by_name_and_follow_a_move(fleet, tenant
     vm.request("PUT", "/files", content, query={"path": "/a"}).expect_error(404, "vm_not_found")
 
 
+def test_the_host_that_had_an_expired_vm_says_so(fleet, tenant):
+    vms = [tenant.create_on(host, name=host.name, ttl_s=1, **SMALL) for host in fleet.hosts]
+    wait_for(lambda: not tenant.list(), "the expiry")
+    for vm in vms:
+        for key in vm.id, vm.created["name"]:
+            answer = tenant.request("GET", f"/v1/vms/{key}")
+            assert "it expired at" in answer.expect_error(404, "vm_not_found")
+    marked = tenant.request("POST", "/v1/vms", b'\xef\xbb\xbf{"memory_mib": 64.0}')
+    assert marked.expect(201)["memory_mib"] == 64
+
+
 def test_no_call_misses_a_vm_that_keeps_moving(fleet, tenant):
     vm = tenant.create_on(fleet.hosts[0], **SMALL)
 

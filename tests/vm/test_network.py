@@ -308,6 +308,19 @@ def test_host_internal_is_the_named_port_of_the_hosts_loopback(internet):
     assert_kept_from(guest, unnamed, ROUTER)
 
 
+@pytest.mark.kvm_too
+def test_dockers_and_podmans_names_for_the_host_are_host_internal(internet):
+    named, unnamed = internet.listen(LOOPBACK), internet.listen(LOOPBACK)
+    guest = internet.guest(f" Host.Docker.Internal:{named.port}\r")
+    assert guest.describe()["network"]["allow"] == [f"host.internal:{named.port}"]
+    for name in "host.docker.internal", "host.containers.internal", "host.internal":
+        assert_reaches(guest, named, name)
+        assert_kept_from(guest, unnamed, name)
+    guest.allow("*", "*.internal:*", "*.docker.internal:*")
+    assert_kept_from(guest, named, "host.docker.internal")
+    assert internet.resolver.asked == []
+
+
 def test_a_name_is_resolved_and_its_address_checked_at_each_connect(internet):
     guest = internet.guest("example.com:8000", "*")
     stand_in = guest.address_of("example.com")

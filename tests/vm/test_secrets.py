@@ -28,7 +28,7 @@ from tests.vm.interception import (
     token_seen,
 )
 from tests.vm.internet import Guest, assert_reaches, with_own_resolver
-from tests.vm.namespaces import OTHER, PUBLIC
+from tests.vm.namespaces import LOOPBACK, OTHER, PUBLIC
 
 MIB = 1 << 20
 NEW_VALUE, UNRELATED = "rotated-fedcba9876543210-and-longer", "www.example.com"
@@ -86,6 +86,14 @@ def https(authority):
 
 def is_intercepted(connection):
     return connection.sock.getpeercert()["subject"] != REAL_SERVER
+
+
+def test_a_secret_reaches_the_host_by_dockers_name_for_it(internet, context, https):
+    name = "host.docker.internal"
+    placeholder = put_secret(internet.daemon, hosts=[f"{name}:8443"])["placeholder"]
+    guest = internet.guest(f"{name}:8443", secrets=["token"])
+    with web.Server((LOOPBACK, 8443), context, say_ok) as server:
+        assert token_seen(server, https(guest, name, 8443), placeholder) == VALUE
 
 
 def test_a_value_is_write_only_and_stored_for_its_owner_alone(internet):

@@ -11,7 +11,7 @@ from email.message import Message
 
 from tests.vm.namespaces import beside
 
-NAMES = "DNS:example.com,DNS:*.example.com"
+NAMES = "DNS:example.com,DNS:*.example.com,DNS:host.docker.internal"
 
 
 def make_certificate(path, subject, *options):

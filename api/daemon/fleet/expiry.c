@@ -31,6 +31,7 @@ static struct error *put_to_rest(struct fleet *fleet, struct vm *vm, enum on_exp
     /* It may have been given more time during the wait for the lock. */
     if (vm_expires_ms(vm))
         return NULL;
+    vm_note_rest_by_expiry(vm);
     if (action == ON_EXPIRY_STOP)
         TRY(stop_vm(fleet, vm));
     else if (!vm_has_ended(vm))

@@ -67,8 +67,7 @@ struct error *fleet_resume(struct fleet *fleet, struct vm *vm)
 struct error *fleet_make_ready_to_run(struct fleet *fleet, struct vm *vm)
 {
     if (vm_suspend_reason(vm) == SUSPEND_UNTIL_RESUMED)
-        return error_input("vm_paused", "the VM \"%s\" is suspended until it is resumed",
-                           vm_title(vm));
+        return vm_until_resumed_error(vm);
     TRY(fleet_wake(fleet, vm));
     return vm_visible_state(vm) == VM_PAUSED
                ? error_input("vm_paused", "the VM \"%s\" is paused", vm_title(vm))

@@ -3,11 +3,12 @@
 #include <ctype.h>
 #include <strings.h>
 
+#include "api/daemon/model/network_entry.h"
 #include "base/text.h"
 #include "gateway/protocol/allowlist.h"
 
 const struct field header_fields[] = {
-    {"host", FIELD_TEXT, 1, LIMIT_PATH_BYTES, .required = true},
+    {"host", FIELD_TEXT, 1, LIMIT_PATH_BYTES, .required = true, .tidy = network_entry_tidy},
     {"name", FIELD_TEXT, 1, LIMIT_HEADER_NAME_BYTES, .required = true},
     {"value", FIELD_TEXT, 0, LIMIT_HEADER_VALUE_BYTES, .required = true},
     {0},

@@ -1,5 +1,6 @@
 #include "api/daemon/model/lifetime.h"
 
+#include "api/common/names.h"
 #include "base/text.h"
 
 const char *const on_expiry_names[] = {"delete", "suspend", "suspend_until_resumed", "stop", NULL};
@@ -37,4 +38,11 @@ const char *suspend_reason_name(enum suspend_reason reason)
 enum suspend_reason suspend_reason_from_name(const char *name)
 {
     return index_of(name, suspend_reason_names);
+}
+
+struct error *error_expired(struct error *refusal, int64_t expired_ms)
+{
+    AUTO(error_free) struct error *plain = refusal;
+    return error_input(plain->code, "%s" EXPIRED_AT "%s, when its \"ttl_s\" ran out",
+                       plain->message, time_to_text(expired_ms).text);
 }

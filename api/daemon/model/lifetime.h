@@ -35,3 +35,6 @@ enum suspend_reason {
 /* The first has no name, and is NULL. */
 const char *suspend_reason_name(enum suspend_reason reason);
 enum suspend_reason suspend_reason_from_name(const char *name);
+
+/* Takes over `refusal`, and adds when the "ttl_s" of its VM or snapshot ran out. */
+MUST_CHECK struct error *error_expired(struct error *refusal, int64_t expired_ms);

@@ -12,6 +12,7 @@ daemon_model = declare_dependency(
     'lifetime.c',
     'names.c',
     'network.c',
+    'network_entry.c',
     'port_share.c',
     'principal.c',
     'secret.c',

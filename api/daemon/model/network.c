@@ -6,33 +6,17 @@
 
 #include "api/daemon/model/headers.h"
 #include "api/daemon/model/names.h"
+#include "api/daemon/model/network_entry.h"
 #include "base/text.h"
 #include "gateway/protocol/allowlist.h"
 
-#define SPACES " \t\r\n"
-
 /* clang-format off */
 #define POLICY_FIELDS                                                                              \
-    {"allow", FIELD_TEXTS, 0, LIMIT_BODY_BYTES, .tidy = network_tidy_entry},                       \
-    {"deny", FIELD_TEXTS, 0, LIMIT_BODY_BYTES, .tidy = network_tidy_entry},                        \
+    {"allow", FIELD_TEXTS, 0, LIMIT_BODY_BYTES, .tidy = network_entry_tidy},                       \
+    {"deny", FIELD_TEXTS, 0, LIMIT_BODY_BYTES, .tidy = network_entry_tidy},                        \
     {"secrets", FIELD_TEXTS, 0, LIMIT_BODY_BYTES},                                                 \
     {"headers", FIELD_OBJECTS, 0, LIMIT_HEADERS, .members = header_fields}
 /* clang-format on */
-
-json_t *network_tidy_entry(const char *text)
-{
-    text = text_after(text, BYTE_ORDER_MARK) ?: text;
-    text += strspn(text, SPACES);
-    size_t length = strlen(text), host_length;
-    while (length && strchr(SPACES, text[length - 1]))
-        length--;
-    struct host_name name;
-    host_length = MIN(strcspn(text, ":/"), length);
-    if (host_name_parse(text, host_length, &name) && name_is_host_alias(name.text))
-        return json_pack("s+%", HOST_ALIAS, text + host_length, length - host_length)
-                   ?: json_string_nocheck(text);
-    return json_stringn_nocheck(text, length);
-}
 
 const struct field policy_fields[] = {POLICY_FIELDS, {0}};
 

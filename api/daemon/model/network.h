@@ -4,10 +4,6 @@
 #include "api/common/fields.h"
 #include "gateway/protocol/journal.h"
 
-/* An entry of an allowlist as it is stored: without spaces around it, and with HOST_ALIAS for
- * Docker's and Podman's names of the host. */
-json_t *network_tidy_entry(const char *text);
-
 /* The members of a policy, and those of either kind. */
 extern const struct field policy_fields[], network_fields[];
 

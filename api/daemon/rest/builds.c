@@ -1,6 +1,6 @@
 /* The routes that make an image from a Dockerfile, and that give one to a VM's Docker engine. */
 #include "api/daemon/service/builds.h"
-#include "api/daemon/model/network.h"
+#include "api/daemon/model/network_entry.h"
 #include "api/daemon/rest/endpoints.h"
 #include "api/daemon/rest/images.h"
 #include "api/daemon/service/engine.h"
@@ -14,7 +14,7 @@ static const struct field build_query[] = {
     {"label", FIELD_TEXTS, 0, LIMIT_LABEL_BYTES},
     {"base", FIELD_TEXTS, 0, LIMIT_ENV_BYTES},
     {"no_cache", FIELD_BOOLEAN},
-    {"allow", FIELD_TEXTS, 0, LIMIT_TOKEN_LIST_BYTES, .tidy = network_tidy_entry},
+    {"allow", FIELD_TEXTS, 0, LIMIT_TOKEN_LIST_BYTES, .tidy = network_entry_tidy},
     {"vcpus", FIELD_INTEGER, 1, MACHINE_VCPUS_MAX},
     {"memory_mib", FIELD_INTEGER, 256, MACHINE_MEMORY_MAX / MIB},
     {"disk_mib", FIELD_INTEGER, 1, MACHINE_DISK_MAX / MIB},

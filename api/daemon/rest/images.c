@@ -50,12 +50,13 @@ static const struct field tagged_import_query[] = {
 static struct error *post_image(struct request *request)
 {
     AUTO_IMAGE struct image image = {0};
-    AUTO_JSON json_t *names = json_array();
+    AUTO_JSON json_t *names = json_array(), *skipped = json_array();
     TRY(service_import_tagged_image(&request->caller, json_text_at(request->query, "name"),
                                     json_text_at(request->query, "reference"),
-                                    request_upload(request), &image, names));
+                                    request_upload(request), &image, names, skipped));
     AUTO_JSON json_t *answer = json_from_image(&image);
     TRY(json_put(answer, "names", TAKE(names)));
+    TRY(json_put(answer, "skipped_names", TAKE(skipped)));
     request->http->status = 201;
     return respond_json(request, TAKE(answer));
 }

@@ -1,6 +1,6 @@
 /* The routes about secrets. None of them ever answers with a value. */
 #include "api/daemon/service/secrets.h"
-#include "api/daemon/model/network.h"
+#include "api/daemon/model/network_entry.h"
 #include "api/daemon/rest/endpoints.h"
 #include "api/daemon/rest/page.h"
 
@@ -28,7 +28,7 @@ const struct endpoint endpoint_get_secret = {get_secret};
 
 static const struct field secret_fields[] = {
     {"value", FIELD_DATA, .required = true},
-    {"hosts", FIELD_TEXTS, 1, LIMIT_SECRET_LIST_BYTES, .tidy = network_tidy_entry},
+    {"hosts", FIELD_TEXTS, 1, LIMIT_SECRET_LIST_BYTES, .tidy = network_entry_tidy},
     {"for_headers", FIELD_BOOLEAN},
     {"env", FIELD_TEXT, 1, LIMIT_USER_BYTES},
     {"methods", FIELD_TEXTS, 0, LIMIT_SECRET_LIST_BYTES},

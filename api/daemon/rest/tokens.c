@@ -1,6 +1,6 @@
 /* The routes about tokens. */
 #include "api/daemon/service/tokens.h"
-#include "api/daemon/model/network.h"
+#include "api/daemon/model/network_entry.h"
 #include "api/daemon/rest/endpoints.h"
 #include "api/daemon/rest/page.h"
 #include "base/text.h"
@@ -30,7 +30,7 @@ static json_t *json_from_token(const struct token_info *info)
 
 static const struct field ceiling_fields[] = {
     {"images", FIELD_TEXTS, 0, LIMIT_TOKEN_LIST_BYTES},
-    {"hosts", FIELD_TEXTS, 0, LIMIT_TOKEN_LIST_BYTES, .tidy = network_tidy_entry},
+    {"hosts", FIELD_TEXTS, 0, LIMIT_TOKEN_LIST_BYTES, .tidy = network_entry_tidy},
     {"secrets", FIELD_TEXTS, 0, LIMIT_TOKEN_LIST_BYTES},
     {0},
 };

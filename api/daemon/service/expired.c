@@ -1,6 +1,7 @@
 #include "api/daemon/service/expired.h"
 
 #include "api/daemon/events/history.h"
+#include "api/daemon/model/lifetime.h"
 #include "base/text.h"
 
 struct error *expired_explain(const struct caller *caller, const char *key, struct error *error)
@@ -12,9 +13,5 @@ struct error *expired_explain(const struct caller *caller, const char *key, stru
     int64_t expired_ms = history_expiry_of(caller->service->history,
                                            is_vm ? EVENT_VM_DELETED : EVENT_SNAPSHOT_DELETED, key,
                                            principal_owner(caller->principal));
-    if (!expired_ms)
-        return error;
-    AUTO(error_free) struct error *plain = error;
-    return error_input(plain->code, "%s: it expired at %s, when its \"ttl_s\" ran out",
-                       plain->message, time_to_text(expired_ms).text);
+    return expired_ms ? error_expired(error, expired_ms) : error;
 }

@@ -230,9 +230,23 @@ static struct error *give_names(const struct caller *caller, const json_t *names
     return NULL;
 }
 
+/* A downloaded archive must not decide what "default" means, for its importer or for tokens. */
+static struct error *skip_built_in_names(json_t *names, size_t first, json_t *skipped)
+{
+    for (size_t i = json_array_size(names); i-- > first;) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (!built_in_images_has_recipe(name) && !text_equal(name, IMAGE_DOCKER))
+            continue;
+        if (json_array_insert(skipped, 0, json_array_get(names, i)) < 0)
+            return error_no_memory();
+        json_array_remove(names, i);
+    }
+    return NULL;
+}
+
 struct error *service_import_tagged_image(const struct caller *caller, const char *name,
                                           const char *reference, struct input archive,
-                                          struct image *image, json_t *names)
+                                          struct image *image, json_t *names, json_t *skipped)
 {
     AUTO_BUDGET_CLAIM struct budget_claim claim = {&caller->service->budget, caller->token};
     AUTO_IMAGE_PIN struct image_pin pin = {0};
@@ -244,8 +258,10 @@ struct error *service_import_tagged_image(const struct caller *caller, const cha
     if (name && json_array_append_new(names, json_string(image->name.text)) < 0)
         return error_no_memory();
     TRY(unpack(caller, reference, archive, image, names, &fd));
+    TRY(skip_built_in_names(names, name != NULL, skipped));
     if (!json_array_size(names))
-        return error_input("missing_field", "the archive has no tag, so give the image a name");
+        return error_input("missing_field", "the archive has no tag%s, so give the image a name",
+                           json_array_size(skipped) ? " but a built-in image's" : "");
     TRY(images_store(caller_store(caller), fd, image, &pin));
     return give_names(caller, names, image);
 }

@@ -25,11 +25,13 @@ MUST_CHECK struct error *service_import_image(const struct caller *caller, const
 
 /*
  * The same under `name`, which may be NULL, and under the tags that the archive has for the image.
- * The array `names` receives them all, and `*image` has the first.
+ * The array `names` receives them all, and `*image` has the first. Tags that are the names of
+ * built-in images go to the array `skipped` instead.
  */
 MUST_CHECK struct error *service_import_tagged_image(const struct caller *caller, const char *name,
                                                      const char *reference, struct input archive,
-                                                     struct image *image, json_t *names);
+                                                     struct image *image, json_t *names,
+                                                     json_t *skipped);
 
 /* `*image` comes with its `build`. The limit on imports at once is not for it: builds have theirs.
  */

@@ -88,6 +88,9 @@ static struct error *collect_names(const json_t *items, bool wildcards, json_t *
             snprintf(wildcard, sizeof wildcard, "*.%s", entry.name.text);
             if (is_domain && wildcards)
                 TRY(json_put(hosts, wildcard, json_true()));
+            bool is_host = !is_domain && text_equal(entry.name.text, HOST_ALIAS);
+            for (const char *const *alias = host_aliases; is_host && *alias; alias++)
+                TRY(json_put(hosts, *alias, json_true()));
         }
     }
     return NULL;

@@ -81,7 +81,8 @@ struct vm {
     struct vm_end end; /* of its present process */
     unsigned holds;    /* bits of enum hold */
     bool is_in_transit;
-    bool has_expired; /* that is why it is being removed */
+    bool has_expired;  /* that is why it is being removed */
+    int64_t rested_ms; /* when its expiry stopped or suspended it, until it runs again */
     enum suspend_reason suspend_reason;
 
     struct hypervisor *hypervisor; /* operation lock. NULL while suspended */

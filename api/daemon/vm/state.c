@@ -100,6 +100,8 @@ static bool change_state(struct vm *vm, enum vm_state next)
     if (next != VM_REMOVING && !(states[from].next & TO(next)))
         return false;
     vm->state = next;
+    if (is_live(next))
+        vm->rested_ms = 0;
     if (is_visible(next))
         show_state(vm, from);
     pthread_cond_broadcast(&vm->changed);
@@ -158,6 +160,24 @@ static struct error *check_exists(const struct vm *vm)
                : vm_ref_deleted_error(&vm->record.ref);
 }
 
+void vm_note_rest_by_expiry(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    vm->rested_ms = unix_now_ms();
+}
+
+static struct error *add_expiry(const struct vm *vm, struct error *refusal)
+{
+    return vm->rested_ms ? error_expired(refusal, vm->rested_ms) : refusal;
+}
+
+struct error *vm_until_resumed_error(struct vm *vm)
+{
+    HOLD(&vm->lock);
+    return add_expiry(vm, error_input("vm_paused", "the VM \"%s\" is suspended until it is resumed",
+                                      vm_title(vm)));
+}
+
 static struct error *check_alive(const struct vm *vm)
 {
     TRY(check_exists(vm));
@@ -166,8 +186,8 @@ static struct error *check_alive(const struct vm *vm)
     if (vm->end.state == VM_BOOTING)
         return error_input("vm_rebooted", "the VM \"%s\" is rebooting", vm_title(vm));
     if (vm->end.state == VM_STOPPED)
-        return error_input("vm_not_running", "the VM \"%s\" has stopped (%s)", vm_title(vm),
-                           vm->end.reason);
+        return add_expiry(vm, error_input("vm_not_running", "the VM \"%s\" has stopped (%s)",
+                                          vm_title(vm), vm->end.reason));
     return error_new(ERROR_GUEST, 0, "vm_died", "the VM \"%s\" has failed (%s)", vm_title(vm),
                      vm->end.reason);
 }

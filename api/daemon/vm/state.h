@@ -25,6 +25,12 @@ bool vm_state_takes_room(enum vm_state state);
 MUST_CHECK struct error *vm_check_exists(struct vm *vm);
 MUST_CHECK struct error *vm_check_alive(struct vm *vm);
 
+/* Its expiry is about to stop or suspend it. Until it runs again, refusals say so. */
+void vm_note_rest_by_expiry(struct vm *vm);
+
+/* The refusal of a call to a VM that is suspended until it is resumed. */
+MUST_CHECK struct error *vm_until_resumed_error(struct vm *vm);
+
 /*
  * For the holder of the operation lock. It fails if the VM has ended or has been deleted meanwhile,
  * which can happen at any moment. A VM that is to run or be paused, but whose process has ended,

@@ -133,6 +133,7 @@ struct error *exchange_read_all(struct exchange *exchange, const struct caller *
 struct error *parse_json_object(struct span text, json_t **object)
 {
     json_error_t fault;
+    json_skip_byte_order_mark(&text);
     TRY(json_size_check(text, "the body", &(size_t){0}));
     AUTO_JSON json_t *value =
         text.size ? json_loadb((const char *)text.data, text.size, 0, &fault) : json_object();

@@ -66,14 +66,22 @@ static struct error *settle_name(json_t *request, struct template_name *name)
     return NULL;
 }
 
+/* The request is stored with integers, whether the client wrote 2 or 2.0. */
+static struct error *settle_count(json_t *request, const char *name)
+{
+    int64_t count = -1;
+    TRY(member_count(request, name, &count));
+    return count < 0 ? NULL : json_put(request, name, json_integer(count));
+}
+
 struct error *e2b_request_build(struct call *call)
 {
     struct template_name name;
     struct helper_vm record = {0};
     TRY(members_check(call->body,
                       KNOWN("name", "alias", "tags", "teamID", "cpuCount", "memoryMB")));
-    TRY(member_of_type(call->body, "cpuCount", JSON_INTEGER, &(json_t *){NULL}));
-    TRY(member_of_type(call->body, "memoryMB", JSON_INTEGER, &(json_t *){NULL}));
+    TRY(settle_count(call->body, "cpuCount"));
+    TRY(settle_count(call->body, "memoryMB"));
     TRY(settle_name(call->body, &name));
     AUTO_FREE char *request = json_dumps(call->body, JSON_COMPACT);
     TRY(helper_vm_create(&call->caller, "record of a build",

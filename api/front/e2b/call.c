@@ -7,8 +7,9 @@
 struct error *member_of_type(const json_t *object, const char *name, json_type type, json_t **value)
 {
     static const char *const kinds[] = {
-        [JSON_OBJECT] = "an object",   [JSON_ARRAY] = "an array",
-        [JSON_STRING] = "a string",    [JSON_INTEGER] = "a whole number",
+        [JSON_OBJECT] = "an object",
+        [JSON_ARRAY] = "an array",
+        [JSON_STRING] = "a string",
         [JSON_TRUE] = "true or false",
     };
     json_t *member = json_object_get(object, name);

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "api/common/names.h"
 #include "api/front/router/budget.h"
 #include "base/text.h"
 
@@ -135,16 +136,25 @@ static bool ends_first_round(void *context, const struct answer *answer)
            (is_absent(search, answer) && answer + 1 >= search->survey.answers + search->likely);
 }
 
+/* Only the host that had it can say that it has expired. */
+static bool knows_of_expiry(const struct answer *answer)
+{
+    return strstr(json_text_at(json_object_get(answer->body, "error"), "message") ?: "",
+                  EXPIRED_AT);
+}
+
 /* A host that refuses a probe for its rate would take the request, and might do so wrongly. */
 static struct error *conclude(struct search *search, struct location *location)
 {
-    const struct answer *found = survey_find(&search->survey, 204), *refusal = NULL;
+    const struct answer *found = survey_find(&search->survey, 204), *refusal = NULL, *absent = NULL;
     for (EACH_ANSWER(answer, &search->survey)) {
-        if (is_absent(search, answer))
-            location->host = answer->host;
-        else if (answer_is_refusal(answer))
+        if (!is_absent(search, answer) && answer_is_refusal(answer))
             refusal = answer;
+        else if (is_absent(search, answer) && !(absent && knows_of_expiry(absent)))
+            absent = answer;
     }
+    if (absent)
+        location->host = absent->host;
     location->is_found = found;
     location->is_refused = !found && refusal;
     if (found || refusal)
