@@ -203,6 +203,7 @@ static const struct flag up_flags[] = {
     {"no-cache", 0, FLAG_SWITCH, NULL, "run every step of the builds again"},
     {"wait-timeout", 0, FLAG_SECONDS, "TIME", "for the services to be healthy (default: 600)"},
     {"detach", 'd', FLAG_SWITCH, NULL, "as without it: the VM always runs on"},
+    {"wait", 0, FLAG_SWITCH, NULL, "as without it: it always waits for the services"},
     {"build", 0, FLAG_SWITCH, NULL, "as without it: what has changed is always built"},
     {0},
 };

@@ -5,6 +5,7 @@
 
 #include "api/cli/arguments.h"
 #include "api/cli/client_flags.h"
+#include "api/cli/docker_habits.h"
 #include "api/cli/help.h"
 #include "api/cli/id_prefix.h"
 #include "base/log.h"
@@ -80,6 +81,8 @@ static int refuse_command(const struct verb *verb, const char *title, const char
     struct spelling spelling = {word};
     for (const struct verb *const *inner = verb->verbs; *inner; inner++)
         spelling_offer(&spelling, (*inner)->name);
+    if (!verb->name)
+        docker_commands_offer(&spelling);
     if (word[0] == '-')
         log_line("give the command first, and then options such as %s; see `%s --help`", word,
                  title);
@@ -104,10 +107,6 @@ int verb_main(const struct verb *verb, const char *title, int argc, char **argv)
     bool asks_help = argc > 1 && (text_equal(word, "--help") || text_equal(word, "-h"));
     if (verb->defaults_to_first && *word == '-' && !asks_help)
         return run_leaf(verb->verbs[0], title, argc, argv);
-    if (text_equal(word, "help") && argc > 2)
-        return verb_main(
-            verb, title, 3 + (argc > 3),
-            (char *[]){argv[0], argv[2], argv[3] ?: "--help", argc > 3 ? "--help" : NULL, NULL});
     if (text_equal(word, "--help") || text_equal(word, "-h") || text_equal(word, "help")) {
         help_print(verb, title);
         return argc > 1 ? 0 : 2;

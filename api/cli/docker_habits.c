@@ -5,6 +5,11 @@
 #include "base/text.h"
 
 #define COMPOSE_IS_A_VM "a Compose project is one VM: "
+#define INFO_ADVICE "`cloche doctor` describes this machine, and `cloche df` its disk"
+#define SAVE_ADVICE "`cloche snapshot export` writes a snapshot with its image to a file"
+#define TAG_ADVICE                                                                                 \
+    "an image gets its name from `cloche pull REF NAME`, `cloche import FILE NAME` or `cloche "    \
+    "build -t NAME`"
 
 /* Two words go before one. A verb of Cloche's own is not listed. */
 static const struct command_habit commands[] = {
@@ -21,8 +26,6 @@ static const struct command_habit commands[] = {
     {"list", {"ps"}},
     {"remove", {"rm"}},
     {"delete", {"rm"}},
-    {"container"},
-    {"vm"},
     {"vms", {"ps"}},
     {"snapshots", {"snapshot", "ls"}},
     {"volumes", {"volume", "ls"}},
@@ -31,8 +34,13 @@ static const struct command_habit commands[] = {
     {"system df", {"df"}},
     {"system prune", {"prune"}},
     {"system events", {"events"}},
+    {"volume prune",
+     .advice = "`cloche volume ls` shows which are unused, and `cloche volume rm` deletes them"},
     {"network inspect", {"network", "show"}},
-    {"info", .advice = "`cloche doctor` describes this machine, and `cloche df` its disk"},
+    {"info", .advice = INFO_ADVICE},
+    {"system info", .advice = INFO_ADVICE},
+    {"container prune",
+     .advice = "`cloche ps` lists stopped VMs too, and `cloche rm` deletes them"},
     {"attach", .advice = "`cloche shell VM` opens a terminal, and `cloche logs -f VM` follows a "
                          "background process"},
     {"wait", .advice = "`cloche logs -f VM PROCESS` ends when that process does"},
@@ -41,11 +49,12 @@ static const struct command_habit commands[] = {
     {"login", .advice = "`cloche pull` uses the logins of `skopeo login` and `docker login`"},
     {"push", .advice = "images are not pushed to registries; `cloche snapshot export` and "
                        "`cloche snapshot publish` take a VM's state to another host"},
-    {"save", .advice = "`cloche snapshot export` writes a snapshot with its image to a file"},
+    {"save", .advice = SAVE_ADVICE},
+    {"image save", .advice = SAVE_ADVICE},
     {"export", .advice = "`cloche cp VM:/PATH -` writes files as a tar, and `cloche snapshot "
                          "export` writes a snapshot"},
-    {"tag", .advice = "an image gets its name from `cloche pull REF NAME`, `cloche import FILE "
-                      "NAME` or `cloche build -t NAME`"},
+    {"tag", .advice = TAG_ADVICE},
+    {"image tag", .advice = TAG_ADVICE},
     {"rename", .advice = "a VM keeps its name; `cloche update VM -l KEY=VALUE` labels it"},
     {"diff", .advice = "`cloche run --workdir DIR` lists what its command has changed"},
     {"history", .advice = "`cloche snapshot tree` shows what came from what"},
@@ -68,9 +77,11 @@ static const struct {
     const char *verbs; /* NULL for all */
     const char *options, *advice;
 } options[] = {
-    {"create mcp up", "-p --publish -P --publish-all --expose",
+    {"create mcp", "-p --publish -P --publish-all --expose",
      "once the VM runs, `cloche forward VM 8080:80` opens a port, and `cloche share VM 80` gives "
      "it a URL"},
+    {"up", "-p --project-name", "use --name, which names the project's VM"},
+    {"kill", "-1 -2 -9", "use -s, as in `cloche kill VM -p PROCESS -s TERM`"},
     {"run", "-P --publish-all --expose", "name each port, as in -p 8080:80"},
     {"create", "-d --detach -i --interactive -t --tty",
      "a new VM always runs in the background; `cloche shell VM` opens a terminal in it"},
@@ -130,4 +141,11 @@ const char *docker_option_advice(const char *title, const char *option)
             has_word(options[i].options, option))
             return options[i].advice;
     return NULL;
+}
+
+void docker_commands_offer(struct spelling *spelling)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+        if (!commands[i].advice && !strchr(commands[i].typed, ' '))
+            spelling_offer(spelling, commands[i].typed);
 }

@@ -1,7 +1,7 @@
 /* Commands and options that people know from Docker, and what Cloche has in their place. */
 #pragma once
 
-#include "base/util.h"
+#include "base/spelling.h"
 
 #define HABIT_WORDS_MAX 2
 
@@ -13,6 +13,9 @@ struct command_habit {
 
 /* The habit that `words` begin with, or NULL. `*count` is how many of them it takes. */
 const struct command_habit *docker_command_habit(char *const *words, int *count);
+
+/* Offers those that work and are one word, such as "pull". */
+void docker_commands_offer(struct spelling *spelling);
 
 /* What to use for "-p" or "--network" in the verb with this title, which lacks it. Or NULL. */
 const char *docker_option_advice(const char *title, const char *option);

@@ -79,7 +79,9 @@ struct error *env_file_parse(const char *text, json_t *variables)
     for (char *rest = copy; *(rest += strspn(rest, "\n" SPACE));) {
         for (; counted < (size_t)(rest - copy); counted++)
             line += text[counted] == '\n';
-        if (*rest == '#')
+        if (text_after(rest, BYTE_ORDER_MARK)) /* where two files were joined */
+            rest += strlen(BYTE_ORDER_MARK);
+        else if (*rest == '#')
             rest = strchrnul(rest, '\n');
         else
             TRY(error_wrap(read_variable(&rest, variables), "line %zu", line));

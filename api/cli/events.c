@@ -47,7 +47,7 @@ const struct verb verb_events = {
     .details = "Each line starts with the event's number. Without --after, only new events come.",
     .examples = "cloche events\n"
                 "cloche events --after 0 --no-follow --vm task\n"
-                "cloche events --after 1042 --json",
+                "cloche events --after 0 --json",
     .flags = {events_flags, json_flags, client_flags},
     .run = events,
 };

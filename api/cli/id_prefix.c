@@ -6,6 +6,12 @@
 /* Every id's digits begin with a 1, and "vm-1" or "vm-123" is more likely a name that has gone. */
 #define DIGITS_MIN 3
 
+/*
+ * An id begins with the time, and seven digits tell it to the second. If what a shorter prefix
+ * stood for has gone, the prefix would come to mean the next one.
+ */
+#define DESTRUCTIVE_DIGITS_MIN 7
+
 static const struct kind {
     const char *placeholder, *list, *prefix;
 } kinds[] = {
@@ -74,6 +80,21 @@ static struct error *complete_flag(struct invocation *invocation, const struct f
     return NULL;
 }
 
+static struct error *check_long_enough(const struct verb *verb, const char *text,
+                                       const struct id *id)
+{
+    static const char *const destructive[] = {"rm",    "kill",   "stop",   "reboot",
+                                              "reset", "revoke", "approve"};
+    const char *digits = strchr(text, '-') ? strchr(text, '-') + 1 : text;
+    for (size_t i = 0; i < ARRAY_SIZE(destructive); i++)
+        if (text_equal(verb->name, destructive[i]) && strlen(digits) < DESTRUCTIVE_DIGITS_MIN)
+            return error_input(
+                "ambiguous_id",
+                "%s needs %d digits of an id, since the first are only a date; did you mean %s?",
+                verb->name, DESTRUCTIVE_DIGITS_MIN, id->text);
+    return NULL;
+}
+
 struct error *id_prefix_complete(const struct verb *verb, struct invocation *invocation)
 {
     for (size_t i = 0; i < VERB_FLAG_TABLES_MAX && verb->flags[i]; i++)
@@ -85,6 +106,7 @@ struct error *id_prefix_complete(const struct verb *verb, struct invocation *inv
                                 invocation->operands[i], &id));
         if (!id.text[0])
             continue;
+        TRY(check_long_enough(verb, invocation->operands[i], &id));
         json_t *kept = json_string(id.text);
         if (json_array_append_new(invocation->whole_ids, kept) < 0)
             return error_no_memory();

@@ -25,6 +25,10 @@ static struct error *print_image(struct image_import *import, struct error *outc
     const json_t *names = json_object_get(image, "names");
     for (size_t i = 1; i < json_array_size(names) && !json_true_at(import->flags, "quiet"); i++)
         log_line("it is also named %s", json_string_value(json_array_get(names, i)));
+    const json_t *skipped = json_object_get(image, "skipped_names");
+    for (size_t i = 0; i < json_array_size(skipped); i++)
+        log_line("its tag %s is left to the built-in image; to replace that, give it as the NAME",
+                 json_string_value(json_array_get(skipped, i)));
     return NULL;
 }
 
@@ -117,10 +121,10 @@ static const struct verb verb_pull = {
     .name = "pull",
     .operands = "REF [NAME]",
     .summary = "Fetch an image from a registry with skopeo, import it, and print its name",
-    .details = "Log in with `skopeo login` or `docker login`. NAME is by default REF.",
+    .details = "Log in with `skopeo login` or `docker login`. NAME is by default REF.\n"
+               "A REF such as docker-daemon:task:latest takes the image from your Docker engine.",
     .examples = "cloche image pull python:3.12\n"
-                "cloche image pull registry.example.com/evals/task:v3 task\n"
-                "cloche image pull docker-daemon:task:latest",
+                "cloche image pull registry.example.com/evals/task:v3 task",
     .flags = {registry_flags, pull_flags, json_flags, client_flags},
     .min_operands = 1,
     .max_operands = 2,

@@ -14,14 +14,16 @@ static const struct verb verb_doctor = {
 };
 
 static const struct verb *const verbs[] = {
-    &verb_run,     &verb_serve,     &verb_create, &verb_ps,       &verb_inspect,   &verb_update,
-    &verb_exec,    &verb_shell,     &verb_cp,     &verb_logs,     &verb_forward,   &verb_share,
-    &verb_ssh_key, &verb_pause,     &verb_resume, &verb_suspend,  &verb_stop,      &verb_start,
-    &verb_reboot,  &verb_kill,      &verb_reset,  &verb_fork,     &verb_rm,        &verb_commit,
-    &verb_build,   &verb_compose,   &verb_image,  &verb_snapshot, &verb_volume,    &verb_df,
-    &verb_prune,   &verb_network,   &verb_secret, &verb_token,    &verb_approvals, &verb_audit,
-    &verb_events,  &verb_inventory, &verb_top,    &verb_mcp,      &verb_front,     &verb_hosts,
-    &verb_move,    &verb_drain, &verb_console, &verb_doctor, NULL,
+    &verb_run,     &verb_serve,   &verb_create,    &verb_ps,     &verb_inspect,
+    &verb_update,  &verb_exec,    &verb_shell,     &verb_cp,     &verb_logs,
+    &verb_forward, &verb_share,   &verb_ssh_key,   &verb_pause,  &verb_resume,
+    &verb_suspend, &verb_stop,    &verb_start,     &verb_reboot, &verb_kill,
+    &verb_reset,   &verb_fork,    &verb_rm,        &verb_commit, &verb_build,
+    &verb_compose, &verb_image,   &verb_snapshot,  &verb_volume, &verb_df,
+    &verb_prune,   &verb_network, &verb_secret,    &verb_token,  &verb_approvals,
+    &verb_audit,   &verb_events,  &verb_inventory, &verb_top,    &verb_mcp,
+    &verb_front,   &verb_hosts,   &verb_move,      &verb_drain,  &verb_console,
+    &verb_doctor,  NULL,
 };
 
 static const struct verb cloche = {
@@ -61,9 +63,23 @@ int main(int argc, char **argv)
     }
     if (argc == 2 && text_equal(argv[1], "--describe"))
         return describe_main(&cloche);
+    /* `help image pull` is `image pull --help`. No word may remain that would be run as a command.
+     */
+    if (argc > 2 && text_equal(argv[1], "help")) {
+        argc = MIN(argc, text_equal(argv[2], "run") ? 3 : 4);
+        argv[argc] = NULL;
+        memmove(argv + 1, argv + 2, (size_t)(argc - 2) * sizeof *argv);
+        argv[argc - 1] = "--help";
+    }
     int typed_count = 0;
     const struct command_habit *habit =
         argc > 1 ? docker_command_habit(argv + 1, &typed_count) : NULL;
+    /* Docker's `container stop` is its `stop`. */
+    if (!habit && argc > 1 && (text_equal(argv[1], "container") || text_equal(argv[1], "vm"))) {
+        argv[1] = argv[0];
+        argv++;
+        habit = --argc > 1 ? docker_command_habit(argv + 1, &typed_count) : NULL;
+    }
     return habit ? follow_habit(habit, typed_count, argc, argv)
                  : verb_main(&cloche, "cloche", argc, argv);
 }

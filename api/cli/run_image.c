@@ -68,7 +68,10 @@ struct error *run_image_advise(const struct invocation *invocation, struct error
         append_for_shell(&line, image);
         buffer_append_text(&line, " && ");
     }
-    buffer_append_text(&line, "cloche run --image");
+    /* The options are not repeated, since their values may be secrets. */
+    bool has_options = json_object_size(invocation->flags) > json_true_at(invocation->flags, "rm");
+    buffer_append_text(&line,
+                       has_options ? "cloche run [YOUR OPTIONS] --image" : "cloche run --image");
     append_for_shell(&line, image);
     buffer_append_text(&line, invocation->operands[1] ? " --" : "");
     for (char **word = invocation->operands + 1; *word; word++)

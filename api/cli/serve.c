@@ -293,9 +293,9 @@ const struct verb verb_serve = {
     .summary = "Run the daemon in the foreground",
     .details = "SIGTERM or Ctrl-C ends it. It suspends its VMs, and the next daemon resumes them.",
     .examples = "cloche serve\n"
-                "cloche serve --socket /run/cloche.sock --state-dir /var/lib/cloche --accel kvm\n"
+                "cloche serve --socket cloche.sock --state-dir state --accel kvm\n"
                 "cloche serve --listen 0.0.0.0:8443 --tls-cert host.pem --tls-key host.key\n"
-                "cloche serve --store s3://sandboxes/cloche",
+                "cloche serve --store s3://cloche/production",
     .flags = {serve_flags},
     .run = serve,
 };

@@ -57,11 +57,11 @@ static const struct verb verb_create_token = {
     .operands = "[NAME]",
     .summary = "Make a token and print it, this one time",
     .details =
-        "The scopes are vms, exec, files, snapshots, images, approve, audit, metrics, ssh and\n"
-        "move. A quota can be on vms, vcpus, memory_mib, disk_mib, snapshot_bytes, image_bytes,\n"
-        "requests_per_s and connections. Each has a default that follows the host's size.",
+        "The scopes are vms, exec, files, snapshots, images, approve, audit, metrics, ssh, move\n"
+        "and all_vms. A quota can be on vms, vcpus, memory_mib, disk_mib, snapshot_bytes,\n"
+        "image_bytes, requests_per_s and connections. Their defaults follow the host's size.",
     .examples = "cloche token create acme --quota vms=8 --allow '*.example.com'\n"
-                "cloche token create --vm task --scope exec --ttl 600 --rule 'ask exec git push*'",
+                "cloche token create --vm task --scope exec --ttl 10m --rule 'ask exec git push*'",
     .flags = {token_flags, ceiling_flags, rule_flags, json_flags, client_flags},
     .max_operands = 1,
     .run = create,
@@ -87,7 +87,7 @@ static const struct verb verb_narrow = {
     .name = "narrow",
     .operands = "VM",
     .summary = "Print a token that has your rights to the commands and files of one VM",
-    .examples = "cloche token narrow task --scope files --ttl 600",
+    .examples = "cloche token narrow task --scope files --ttl 10m",
     .flags = {narrow_flags, client_flags},
     .min_operands = 1,
     .max_operands = 1,
@@ -169,7 +169,7 @@ static const struct verb verb_update_token = {
     .operands = "TOKEN",
     .summary = "Change a live token's quota, or when it expires",
     .examples = "cloche token update acme --quota vms=16\n"
-                "cloche token renew acme --ttl 3600",
+                "cloche token renew acme --ttl 1h",
     .flags = {update_flags, client_flags},
     .min_operands = 1,
     .max_operands = 1,

@@ -10,6 +10,7 @@ from tests.clients.daemons import CLOCHE, TIMEOUT_S, Daemon
 # tests/outside/test_readme.py has the README and the tutorial, and test_manual_fleet.py the fleet.
 TASKS = ["rl.md", "harnesses.md", "agent-platform.md", "e2b.md", "operations.md"]
 TOPICS = ["api.md", "damage.md", "disks.md", "files.md", "rules.md", "sharing.md", "snapshots.md"]
+CLIENTS = ["cli.md", "python.md"]
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +30,6 @@ def follow(page, environment, directory):
         reader.follow([manual.Step(functions), *manual.steps_of(f"docs/{page}")])
 
 
-@pytest.mark.parametrize("page", TASKS + TOPICS)
+@pytest.mark.parametrize("page", TASKS + TOPICS + CLIENTS)
 def test_the_examples_work_as_written(page, daemon, tmp_path):
     follow(page, daemon.environment, tmp_path)

@@ -78,11 +78,13 @@ class Fleet(contextlib.ExitStack):
         self.certificate = loopback_certificate(directory)
         self.hosts = []
 
-    def prepare(self, *arguments, **settings):
+    def prepare(self, *arguments, name=None, **settings):
         """A host that is yet to start. Takes the arguments of a Daemon."""
         number = len(self.hosts)
         settings = {"port": PORT + number, "certificate": self.certificate, **settings}
-        host = Member(self.directory / f"host-{number}", self.objects, *arguments, **settings)
+        host = Member(
+            self.directory / (name or f"host-{number}"), self.objects, *arguments, **settings
+        )
         self.hosts.append(host)
         self.callback(host.proxy.close)
         self.callback(host.stop)

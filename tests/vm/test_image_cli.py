@@ -67,10 +67,37 @@ def test_files_layouts_and_standard_input_import_alike(daemon, archive, tmp_path
     assert succeeds(daemon.cli("image", "ls", "-q")).split() == BUILT_IN_IMAGES
 
 
+def test_an_archive_gets_its_own_tags_as_well_unless_it_is_given_a_name(daemon, archive, tmp_path):
+    saved = tmp_path / "saved.tar"
+    copy = (
+        "--additional-tag",
+        "example.com/b:2",
+        f"oci-archive:{archive}",
+        f"docker-archive:{saved}:a:1",
+    )
+    subprocess.run(["skopeo", "copy", "-q", *copy], check=True)
+
+    def names_after(*arguments, **options):
+        first = succeeds(daemon.cli(*arguments, **options)).strip()
+        names = set(succeeds(daemon.cli("images", "-q")).split()) - set(BUILT_IN_IMAGES)
+        succeeds(daemon.cli("rmi", *names))
+        assert first in names
+        return names
+
+    assert names_after("image", "import", saved) == {"saved", "a:1", "example.com/b:2"}
+    assert names_after("load", input=saved.read_bytes()) == {"a:1", "example.com/b:2"}
+    assert names_after("image", "import", saved, "mine") == {"mine"}
+    saved.unlink()
+    copy = f"oci-archive:{archive}", f"docker-archive:{saved}:default:latest"
+    subprocess.run(["skopeo", "copy", "-q", *copy], check=True)
+    assert b"tag default is left to the built-in" in daemon.cli("load", "-q", "-i", saved).stderr
+    assert daemon.request("GET", "/v1/images/default").expect(200)["built_in"]
+    assert b"has no tag, so give" in daemon.cli("load", input=archive.read_bytes()).stderr
+
+
 def test_mistakes_are_named(daemon, tmp_path):
     hostile = oci.tar(entry("\033[2J", hardlink="missing"))
     for arguments, cause in [
-        (["import", "-"], b"give the image a NAME"),
         (["import", "-", "task"], b'"\\x1b[2J": it is a hard link'),
         (["import", tmp_path / "absent"], b"no such file"),
         (["import", tmp_path, "task"], b"no OCI layout"),

@@ -189,7 +189,8 @@ def test_the_cli_sends_its_token_to_no_unverified_server(host):
     del caller.variables["CLOCHE_CACERT"]
     assert b"is not trusted" in caller.cli("ps").stderr
     assert (
-        b"must start with https://" in caller.cli("ps", "--url", f"http://127.0.0.1:{PORT}").stderr
+        b"must start with https://"
+        in caller.cli("ps", "--url", f"http://example.com:{PORT}").stderr
     )
     assert host.audit(actor=caller.id) == []
     caller.variables = {**host.variables, "CLOCHE_TOKEN": ""}

@@ -194,8 +194,14 @@ SAVED = '# No deleting.\n\nDeny\texec  "rm *" \n  deny write /etc/\nask port\n'
 
 @pytest.mark.parametrize(
     "content",
-    [SAVED, SAVED.replace("\n", "\r\n"), "\ufeff" + SAVED, SAVED.rstrip()],
-    ids=["plain", "crlf", "marked", "unended"],
+    [
+        SAVED,
+        SAVED.replace("\n", "\r\n"),
+        SAVED.replace("\n", "\r"),
+        "\ufeff" + SAVED,
+        SAVED.rstrip(),
+    ],
+    ids=["plain", "crlf", "cr", "marked", "unended"],
 )
 def test_rules_come_from_a_file_however_it_was_saved(host, vm, tmp_path, content):
     (tmp_path / "rules").write_bytes(content.encode())
@@ -217,8 +223,6 @@ def test_rules_come_from_a_file_however_it_was_saved(host, vm, tmp_path, content
     ("content", "cause"),
     [
         (SAVED.encode("utf-16"), "save it as UTF-8"),
-        (SAVED.replace("\n", "\r").encode(), "carriage return"),
-        (b"deny exec rm *\rdeny exec mv *\r", "line break"),
         (b"# nothing\n", "no rule"),
         (b"deny exec rm *\n- deny exec mv *\n", "line 2"),
         (b"deny exec caf\xe9\n", "UTF-8"),

@@ -12,5 +12,6 @@ test('base', executable('test-base',
   'partial_file_test.c',
   'pool_test.c',
   'sha256_test.c',
+  'spelling_test.c',
   'state_test.c',
   dependencies: [unit, sha256]))
