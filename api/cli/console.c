@@ -13,7 +13,7 @@
 static const struct flag console_flags[] = {
     {"front", 0, FLAG_TEXT, "URL", "only make a link to this running `cloche front`"},
     {"port", 0, FLAG_NUMBER, "PORT", "or else serve it on this port of 127.0.0.1 (default: any)"},
-    {"ttl", 0, FLAG_NUMBER, "SECONDS", "of the token that is made for it (default: 8 hours)"},
+    {"ttl", 0, FLAG_SECONDS, "TIME", "how long the operator's link lasts (default: 8h)"},
     {"no-browser", 0, FLAG_SWITCH, NULL, "only print the link"},
     {0},
 };
@@ -49,8 +49,7 @@ static bool serves_console(struct client *client)
     return !error;
 }
 
-/* The operator has no token. This one is another identity, so it can approve the operator's calls.
- */
+/* The operator has no token. As another identity, this one can approve the operator's calls. */
 static struct error *make_token(const struct invocation *invocation, json_t **token)
 {
     AUTO_JSON json_t *terms =
@@ -179,7 +178,7 @@ const struct verb verb_console = {
         "If --front or --url names a running `cloche front`, the link leads there instead.\n"
         "The link holds your token. For the operator, it holds a new one that sees every VM.",
     .examples = "cloche console\n"
-                "cloche console --front https://example.com --ttl 3600",
+                "cloche console --front https://example.com --ttl 1h",
     .flags = {console_flags, client_flags},
     .run = console,
 };

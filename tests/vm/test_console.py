@@ -124,7 +124,7 @@ def test_a_running_front_gets_only_a_link(host, tmp_path):
     with Front(host.variables, tmp_path, "--domain=localhost", *tls) as front:
         url = f"https://localhost:{front.port}"
         assert run_console(tenant, CLOCHE_URL=url).stdout == f"{url}/console/#token={tenant.text}\n"
-    origin, token = run_console(host, f"--front={url}/", "--ttl=60").stdout.split(
+    origin, token = run_console(host, f"--front={url}/", "--ttl=1m").stdout.split(
         "/console/#token="
     )
     made = host.bearer(token.strip()).request("GET", "/v1/token").expect(200)
