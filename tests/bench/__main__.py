@@ -1,4 +1,4 @@
-"""Runs the measures, and prints a table or JSON, or writes a report. Start it with scripts/bench."""
+"""Runs the measures, for a table, JSON or a report. Start it with scripts/bench."""
 
 import argparse
 import json
