@@ -156,6 +156,8 @@ def test_each_caller_hears_only_of_what_it_may_see(tmp_path):
             'VMs that need it: "next-door"',
         ]
         assert dependents(verify(host, ids[0]))[-1] == f'VMs that need it: "{vm.id}", "{other.id}"'
+        viewer = host.token(scopes=[*SCOPES, "all_vms"])
+        assert dependents(verify(viewer, ids[0]))[-2:] == dependents(verify(host, ids[0]))[-2:]
         assert len(damage_events(host, 15)) == 15
         assert len(damage_events(owner, 3)) == 3
         assert kept_events(stranger) == []

@@ -47,6 +47,18 @@ def test_all_vms_opens_no_route_and_does_not_go_with_one_vm(host):
     host.request("POST", "/v1/tokens", both).expect_error(400, "invalid_field")
 
 
+def test_only_the_operator_can_give_all_vms(host):
+    tenant = host.token()
+    vm = tenant.create(**SMALL)
+    wish = {"scopes": SCOPES}
+    tenant.request("POST", "/v1/tokens", wish).expect_error(403, "operator_only")
+    tenant.request("PATCH", tenant.route, wish).expect_error(403, "operator_only")
+    vm.request("POST", "/tokens", {"scopes": ["exec", "all_vms"]}).expect_error(
+        400, "invalid_field"
+    )
+    assert "all_vms" not in tenant.request("GET", "/v1/token").expect(200)["scopes"]
+
+
 def test_events_tell_of_an_approval_to_those_who_may_see_it(host):
     owner = host.token()
     vm = owner.create(name="task", rules=[rule("ask", "exec")], **SMALL)

@@ -10,14 +10,6 @@
 /* Of each kind. The lists of images and snapshots show them all. */
 #define NAMES_MAX 8
 
-static bool was_given(const struct principal *principal, const struct id *snapshot)
-{
-    for (size_t i = 0; i < json_array_size(principal->snapshots); i++)
-        if (text_equal(json_string_value(json_array_get(principal->snapshots, i)), snapshot->text))
-            return true;
-    return false;
-}
-
 /* By the same rules as the lists of each kind. */
 static bool is_visible(const struct principal *principal, const struct dependent *dependent)
 {
@@ -29,7 +21,8 @@ static bool is_visible(const struct principal *principal, const struct dependent
     }
     case DEPENDENT_SNAPSHOT:
         return principal->scopes & SCOPE_SNAPSHOTS &&
-               (principal_is_operator(principal) || was_given(principal, &dependent->id) ||
+               (principal_sees_all(principal) ||
+                json_has_text(principal->snapshots, dependent->id.text) ||
                 text_equal(dependent->owner.text, principal_owner(principal)));
     default:
         return !dependent->undecided && principal->scopes & SCOPES_USING_VMS &&
