@@ -10,19 +10,21 @@ from pathlib import Path
 
 from tests.clients.browser import Tab, chromium
 from tests.clients.daemons import TOP, Daemon, wait_for
+from tests.vm import web
 from tests.vm.front import Front
 
-SIZES = {"wide": {"width": 1100, "height": 790}, "phone": {"width": 375, "height": 740}}
+SIZES = {"wide": {"width": 1100, "height": 640}, "phone": {"width": 375, "height": 740}}
 PUSH = "git push --force origin main"
 WORK = "while :; do timeout 1 sh -c 'while :; do :; done'; sleep 3; done"
+PORT = 8000  # of a server on the host, which the guest may reach
 CHART_S = 20  # for the processor's chart to fill
 
 
 def set_scene(client):
     rules = [{"tool": "exec", "match": "git push*", "action": "ask"}]
-    network = {"allow": ["host.internal:8000"]}
+    network = {"allow": [f"host.internal:{PORT}"]}
     vm = client.create(name="agent", memory_mib=128, rules=rules, network=network)
-    vm.exec("mkdir -p /www /work; echo 'All 12 tests pass.' >/www/report; httpd -p 8000 -h /www")
+    vm.exec("mkdir -p /work")
     for name, parent in ("cloned", None), ("built", None), ("tested", None), ("retry", "cloned"):
         if parent:
             vm.reset(parent)
@@ -39,7 +41,8 @@ def use_terminal(tab):
     tab.open_terminal()
     tab.shows("# ")
     for line, answer in [
-        ("ls -l /work", "retry"),
+        ("ls /work", "retry"),
+        (f"wget -q -O - host.internal:{PORT}/task", "failing test"),
         ("wget -q example.com/install.sh", "bad address"),
         ("nc 192.0.2.7 25 || echo refused: $?", "refused: 1"),
     ]:
@@ -67,6 +70,8 @@ def main():
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         pool = stack.enter_context(ThreadPoolExecutor(1))
+        task = 200, {}, b"Fix the failing test.\n"
+        stack.enter_context(web.Server(("127.0.0.1", PORT), None, lambda request: task))
         daemon = stack.enter_context(Daemon(directory))
         front = stack.enter_context(Front(daemon.environment, directory))
         browser, client = stack.enter_context(chromium()), daemon.client

@@ -233,6 +233,9 @@ def test_a_call_is_shown_whole_and_as_text_or_cannot_be_approved(tab, client, to
     expect(page.locator("pre")).to_have_text(f"echo {MARKUP} {marked} {padding} end")
     expect(page.locator("pre u")).to_have_text("\u0430")
     expect(page.locator("main img")).to_have_count(0)
+    for stdin, shown in ("\ufeffrm -r /é", "stdinU+FEFFrm -r /é"), (b"\xff", "stdin/w=="):
+        ask(vm, "echo | sh", stdin=stdin)
+        expect(page.get_by_role("article").last).to_contain_text(shown)
     ask(vm, "echo", stdin="x" * 200_000)
     large = page.get_by_role("article").filter(has_text="cannot be shown whole")
     expect(large.get_by_role("button", name="Approve")).to_be_disabled()

@@ -10,10 +10,22 @@ import { badge, lacksScope, literal, moment } from "./text.js";
 const CARDS_MAX = 20;
 const APPROVAL_BYTES_MAX = 128 * 2 ** 10;
 
+/** Clients send a command's input as base64, which nobody can judge. What is not text stays so. */
+function withReadableInput(body) {
+  const { encoding, stdin, ...rest } = body;
+  if (encoding !== "base64" || stdin === undefined) return body;
+  try {
+    const bytes = Uint8Array.from(atob(stdin), (letter) => letter.charCodeAt(0));
+    return { ...rest, stdin: new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(bytes) };
+  } catch {
+    return body;
+  }
+}
+
 /** All of the request that its subject does not show, such as variables and input. */
 function callDetails({ call, subject }) {
   const show = (value) => literal(typeof value === "string" ? value : JSON.stringify(value));
-  return [...Object.entries(call.query), ...Object.entries(call.body ?? {})]
+  return [...Object.entries(call.query), ...Object.entries(withReadableInput(call.body ?? {}))]
     .filter(([name, value]) => !(["cmd", "path"].includes(name) && value === subject))
     .map(([name, value]) => [literal(name), show(value)]);
 }

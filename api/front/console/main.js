@@ -98,7 +98,7 @@ function drawFrame() {
   const waiting = session?.approvals?.items.size;
   nav.hidden = !view;
   byId("sign-out").hidden = !session;
-  fill(byId("viewer"), viewer && [title(viewer), ", until ", moment(viewer.expires_at)]);
+  fill(byId("viewer"), viewer && [title(viewer), element("span", {}, ", until ", moment(viewer.expires_at))]);
   setText("waiting", waiting ? String(waiting) : "");
   setText("trouble", session ? describeTrouble() : "");
   document.title = waiting ? `(${waiting}) Cloche` : "Cloche";

@@ -13,6 +13,7 @@ const SVG = "http://www.w3.org/2000/svg";
 /** The two figures of one VM, as the elements `processor` and `memory`. */
 class Gauges {
   #line = document.createElementNS(SVG, "polyline");
+  #area = document.createElementNS(SVG, "polygon");
   #bar = element("span");
   #percent = element("span", { class: "figure" }, "–");
   #bytes = element("span", { class: "figure" }, "–");
@@ -24,7 +25,7 @@ class Gauges {
     chart.setAttribute("viewBox", `0 -5 ${SAMPLES - 1} 110`);
     chart.setAttribute("preserveAspectRatio", "none");
     chart.ariaHidden = true;
-    chart.append(this.#line);
+    chart.append(this.#area, this.#line);
     this.vm = vm;
     this.processor = element("span", { class: "gauge processor" }, chart, this.#percent);
     this.memory = element("span", { class: "gauge memory" }, element("span", { class: "bar" }, this.#bar), this.#bytes);
@@ -48,9 +49,11 @@ class Gauges {
   }
 
   #draw(shares, text) {
-    const points = shares.map((share, index) => `${SAMPLES - shares.length + index},${100 - share}`);
+    const left = SAMPLES - shares.length;
+    const points = shares.map((share, index) => `${left + index},${100 - share}`).join(" ");
     this.#shares = shares;
-    this.#line.setAttribute("points", points.join(" "));
+    this.#line.setAttribute("points", points);
+    this.#area.setAttribute("points", `${left},100 ${points} ${SAMPLES - 1},100`);
     this.#percent.textContent = text;
   }
 }
