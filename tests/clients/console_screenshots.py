@@ -17,7 +17,7 @@ SIZES = {"wide": {"width": 1100, "height": 640}, "phone": {"width": 375, "height
 PUSH = "git push --force origin main"
 WORK = "while :; do timeout 1 sh -c 'while :; do :; done'; sleep 3; done"
 PORT = 8000  # of a server on the host, which the guest may reach
-CHART_S = 20  # for the processor's chart to fill
+CHART_S = 28  # for the processor's chart to fill
 
 
 def set_scene(client):
@@ -41,7 +41,7 @@ def use_terminal(tab):
     tab.open_terminal()
     tab.shows("# ")
     for line, answer in [
-        ("ls /work", "retry"),
+        ("ls /work", "cloned"),
         (f"wget -q -O - host.internal:{PORT}/task", "failing test"),
         ("wget -q example.com/install.sh", "bad address"),
         ("nc 192.0.2.7 25 || echo refused: $?", "refused: 1"),

@@ -105,9 +105,14 @@ def test_the_list_follows_events_and_shows_live_use(tab, client, token):
 
 @pytest.mark.kvm
 @pytest.mark.slow
-def test_a_busy_guest_shows_as_busy(tab, client, token):
-    client.create(name="task", **SMALL).start("while :; do :; done")
-    expect(tab.open(token.token).page.locator(".processor")).to_have_text(re.compile(r"\d\d%"))
+def test_the_gauges_follow_what_a_guest_does(tab, client, token):
+    vm = client.create(name="task", memory_mib=256)
+    page = tab.open(token.token).page
+    expect(page.locator(".processor")).to_have_text(re.compile(r"^\d%$"))
+    expect(page.locator(".memory")).to_have_text(re.compile(r"^\d\d?(\.\d)? MiB"))
+    vm.start("head -c 100000000 /dev/zero >/dev/shm/filler; while :; do :; done")
+    expect(page.locator(".memory")).to_have_text(re.compile(r"^1\d\d MiB of 256 MiB$"))
+    expect(page.locator(".processor")).to_have_text(re.compile(r"^\d{2,}%$"))
 
 
 def test_an_open_console_lets_vms_sleep_and_adds_nothing_to_the_audit_log(tab, client, token):

@@ -78,6 +78,19 @@ def test_the_package_runs_a_command_in_a_vm(unpacked, home):
     assert f"Linux {said.split('-')[0]}," in (unpacked / "share/doc/cloche/SOURCES.md").read_text()
 
 
+def test_the_package_serves_the_console_and_credits_its_terminal(unpacked, home):
+    script = f"""
+        exec 3< <(exec {unpacked}/bin/cloche front --listen 127.0.0.1:8080 2>&1)
+        trap 'kill $!' EXIT
+        grep --quiet 'serving http' <&3
+        curl --fail --silent --show-error http://localhost:8080/console/{{,xterm.js}}
+    """
+    page = (TOP / "api/front/console/index.html").read_text()
+    xterm = (TOP / "build/api/front/console/xterm/xterm.js").read_text()
+    assert output(*as_stranger(home, "bash", "-ec", script)) == page + xterm
+    assert "`node-xterm=" in (unpacked / "share/doc/cloche/copyright").read_text()
+
+
 @pytest.mark.slow
 def test_a_moved_installation_serves_on_the_socket_of_the_unit(prefix, home, start):
     def cloche(*words):
