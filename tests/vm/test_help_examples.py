@@ -15,7 +15,7 @@ import pytest
 
 from tests import manual, oci, pretended_engine
 from tests.vm import engine, web
-from tests.vm.cloche import BUILD, CLOCHE, TIMEOUT_S
+from tests.vm.cloche import BUILD, CLOCHE, TIMEOUT_S, Daemon
 from tests.vm.namespaces import ip, moved
 from tests.vm.registry import running_registry
 
@@ -38,7 +38,7 @@ BEFORE = {
     "cloche approvals deny": ASK,
     "cloche cp task:": "cloche exec task touch /root/project/report.xml",
     "git archive": "git init -q && git add key.txt && git commit -qm Start",
-    "cloche create --name task": "cloche rm task",
+    "cloche create --name task --image": "cloche rm task",
     "cloche exec -i": "cloche exec task sh -c 'mkdir /work; echo old > /work/a'",
     "cloche forward shop": "cloche create --name shop",
     "cloche image inspect": IMPORT,
@@ -191,6 +191,7 @@ def run_examples(verb, home, variables, timeout_s=TIMEOUT_S, first=""):
         for example in EXAMPLES[verb]:
             reader.type(manual.Step(entry_for(BEFORE, example) or ":"))
             line = example.replace(f"ask-{SOME_ID}", "$id").replace(f"shr-{SOME_ID}", "$id")
+            line += " <<<exit" if " -it " in line else ""
             endless = not example.startswith(ENDING) and entry_for(ENDLESS, example)
             if endless:
                 run_until_it_works(reader, line, *endless)
@@ -253,6 +254,9 @@ def test_without_a_daemon(verb, fleet, home):
 @pytest.mark.kvm
 @pytest.mark.slow
 @pytest.mark.parametrize("verb", WITH_AN_ENGINE)
-def test_with_an_engine(verb, start_daemon, home, loopback, tmp_path):
-    daemon = start_daemon(env=engine.assets_with_docker(tmp_path))
-    run_examples(verb, home, daemon.variables, engine.TIMEOUT_S, first=":")
+def test_with_an_engine(verb, home, loopback, tmp_path):
+    daemon = Daemon(tmp_path).start(env=engine.assets_with_docker(tmp_path))
+    try:
+        run_examples(verb, home, daemon.variables, engine.TIMEOUT_S, first=":")
+    finally:
+        daemon.stop()
