@@ -194,6 +194,23 @@ def test_the_terminal_runs_a_shell_and_the_network_log_shows_what_it_was_denied(
     expect(tab.page.locator("section [role=status]")).to_contain_text(re.compile("closed: .*rule"))
 
 
+def test_the_terminal_shows_the_end_of_a_flood_and_makes_no_markup_of_it(tab, client, token):
+    vm = client.create(name="task", **SMALL)
+    vm.write("/end", f"\n\x1b]0;a title\x07{MARKUP}")
+    tab.page.clock.install(time=0)
+    tab.open(token.token).link("task").click()
+    tab.open_terminal()
+    # xterm.js draws from timers, so it now falls behind.
+    tab.page.clock.pause_at(3600)
+    tab.type_line(f"yes {'y' * 200} | head -c 5000000; cat /end; exit")
+    tab.shows("The shell has ended")
+    tab.page.clock.resume()
+    tab.shows(MARKUP)
+    expect(tab.page.locator(".screen")).not_to_contain_text("dropped")
+    expect(tab.page.locator("main img")).to_have_count(0)
+    expect(tab.page).to_have_title("Cloche")
+
+
 def test_the_network_log_can_show_only_what_was_denied(tab, client, token):
     vm = client.create(name="task", network={"allow": ["192.0.2.8:80"]}, **SMALL)
     vm.exec("nc 192.0.2.7 25; nc 192.0.2.7 25; nc -w 1 192.0.2.8 80")

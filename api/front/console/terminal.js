@@ -5,8 +5,11 @@ import { button, element, fill } from "./dom.js";
 import { lacksScope, literal } from "./text.js";
 
 const SCROLLBACK_LINES = 5000;
-const UNDRAWN_BYTES_MAX = 4 * 2 ** 20;
+const KEPT_BYTES_MIN = 2 ** 19; // of output that is not drawn yet
 const MESSAGE_BYTES_MAX = 64 * 2 ** 10;
+
+// The first character cancels an escape sequence that has lost its end.
+const DROPPED = "\x18\r\n[the console has dropped output here]\r\n";
 
 const OPTIONS = {
   fontSize: 13,
@@ -32,19 +35,30 @@ async function openScreen(parent) {
   return { terminal, observer };
 }
 
-/** A WebSocket cannot make its sender wait, so what the screen cannot keep up with is dropped. */
+/**
+ * A WebSocket cannot make its sender wait. So if the screen falls behind, the oldest of what it has
+ * yet to draw is dropped. The newest has the result and the prompt.
+ */
 function outputTo(terminal) {
-  let undrawn = 0;
-  let isDropping = false;
+  let [older, newer, newerBytes] = [[], [], 0];
+  let isDrawing = false;
+
+  function draw() {
+    const pieces = [...older, ...newer];
+    const last = pieces.pop();
+    [older, newer, newerBytes] = [[], [], 0];
+    isDrawing = Boolean(last);
+    for (const piece of pieces) terminal.write(piece);
+    if (last) terminal.write(last, draw);
+  }
+
   return (bytes) => {
-    if (undrawn + bytes.length > UNDRAWN_BYTES_MAX) {
-      if (!isDropping) terminal.write("\x18\r\n[the console has dropped output here]\r\n");
-      isDropping = true;
-      return;
+    if (newerBytes >= KEPT_BYTES_MIN) {
+      [older, newer, newerBytes] = [older.length ? [DROPPED, ...newer] : newer, [], 0];
     }
-    isDropping = false;
-    undrawn += bytes.length;
-    terminal.write(bytes, () => (undrawn -= bytes.length));
+    newer.push(bytes);
+    newerBytes += bytes.length;
+    if (!isDrawing) draw();
   };
 }
 
