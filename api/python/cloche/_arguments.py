@@ -106,7 +106,7 @@ def _find_mistake(
             keywords = get_type_hints(get_args(hint)[0])
     positional = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
     try:
-        given = signature.bind(*arguments, **options).arguments | options
+        given: dict[str, Any] = signature.bind(*arguments, **options).arguments | options
     except TypeError as problem:
         named = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
         usage = [*positional, *(f"{name}=…" for name in [*named, *keywords])]
