@@ -7,9 +7,10 @@
 
 DEFINE_AUTO(FILE *, fclose)
 
-static void unify_line_ends(char *to, const char *from)
+void text_file_tidy(char *text)
 {
-    for (; *from; from++)
+    char *to = text;
+    for (const char *from = text_after(text, BYTE_ORDER_MARK) ?: text; *from; from++)
         if (*from != '\r')
             *to++ = *from;
         else if (from[1] != '\n')
@@ -29,7 +30,7 @@ struct error *text_file_read(const char *path, size_t max_bytes, char **text)
         return error_input("usage", "it is over the limit of %zu KiB", (size_t)(max_bytes / KIB));
     if (strlen(content) != size)
         return error_input("usage", "it is not UTF-8 text; if it is UTF-16, save it as UTF-8");
-    unify_line_ends(content, text_after(content, BYTE_ORDER_MARK) ?: content);
+    text_file_tidy(content);
     *text = TAKE(content);
     return NULL;
 }

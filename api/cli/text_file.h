@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 
-/*
- * Reads all of `path`, or of standard input for "-". The text has no byte order mark, and its lines
- * end with a newline alone. Errors call the file "it".
- */
+/* Takes off a byte order mark, and makes each line end with a newline alone. */
+void text_file_tidy(char *text);
+
+/* Reads all of `path`, or of standard input for "-", and tidies it. Errors call the file "it". */
 MUST_CHECK struct error *text_file_read(const char *path, size_t max_bytes, char **text);

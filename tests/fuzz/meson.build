@@ -8,6 +8,7 @@ cli_parsers = declare_dependency(
     '../../api/cli/file_list.c',
     '../../api/cli/printable.c',
     '../../api/cli/rule_text.c',
+    '../../api/cli/text_file.c',
     '../../api/cli/unpack.c',
     dependencies: [common, importer],
     build_by_default: false))

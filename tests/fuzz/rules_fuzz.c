@@ -2,6 +2,7 @@
 #include <fnmatch.h>
 
 #include "api/cli/rule_text.h"
+#include "api/cli/text_file.h"
 #include "api/daemon/rules/pattern.h"
 #include "api/daemon/rules/readings.h"
 #include "api/daemon/rules/rules.h"
@@ -136,9 +137,11 @@ static void check_file(const char *text)
     for (const char *next = plain; *next; next++)
         buffer_append_text(&windows, *next == '\n' ? "\r\n" : (char[]){*next, '\0'});
     buffer_append(&windows, "", 1);
+    text_file_tidy(plain);
+    text_file_tidy((char *)windows.data);
     bool is_read = SUCCEEDS(rule_text_add_lines(plain, rules), ERROR_INPUT);
     bool is_read_again = SUCCEEDS(rule_text_add_lines((char *)windows.data, again), ERROR_INPUT);
-    CHECK(strchr(text, '\r') || (is_read == is_read_again && json_equal(rules, again)));
+    CHECK(is_read == is_read_again && json_equal(rules, again));
 }
 
 void fuzz_run(struct span input)
