@@ -107,6 +107,16 @@ def meanwhile(function, *arguments, **options):
         yield pool.submit(function, *arguments, **options)
 
 
+def await_refusal(caller):
+    """A call that is under way when its token ends is hung up on. Only later ones get a 401."""
+
+    def is_refused():
+        with contextlib.suppress(ConnectionError):
+            return caller.request("GET", "/v1/token").status == 401
+
+    wait_for(is_refused, "the token's end")
+
+
 def assert_hung_up(stream):
     with contextlib.suppress(ConnectionResetError):
         assert stream.recv(1) == b""

@@ -72,7 +72,8 @@ def seaweedfs(directory):
     # It makes sockets in /tmp, whose names another run of these tests would use too.
     script = 'exec 3<"$0" && mount --bind . /tmp && cd /tmp && exec /proc/self/fd/3 "$@"'
     command = ["unshare", "--mount", "sh", "-c", script, BUILD / "share/test/seaweedfs/bin/weed"]
-    command += ["server", "-s3", f"-ip={LOOPBACK}"]
+    # Its volumes' usual port is 8080, which the manual's examples need for a front.
+    command += ["server", "-s3", f"-ip={LOOPBACK}", "-volume.port=8334"]
     command += ["-dir=.", "-master.peers=none", "-master.telemetry=false", "-s3.port.iceberg=0"]
     command += ["-master.volumeSizeLimitMB=20000", "-volume.max=64", "-volume.minFreeSpace=0"]
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.vm.callers import SMALL, meanwhile
+from tests.vm.callers import SMALL, await_refusal, meanwhile
 from tests.vm.cloche import TIMEOUT_S, wait_for
 from tests.vm.fleet import IMPATIENT, move
 from tests.vm.store import Response, is_request
@@ -36,7 +36,7 @@ def test_a_revocation_reaches_a_host_that_was_not_told_or_was_down(fleet):
     wait_for(lambda: status_of(untold.bearer(tenant.text)) == 200, "the token")
     down.stop()
     first.request("DELETE", tenant.route).expect(204)
-    wait_for(lambda: status_of(untold.bearer(tenant.text)) == 401, "the revocation")
+    await_refusal(untold.bearer(tenant.text))
     assert status_of(down.start().bearer(tenant.text)) == 401
 
 
@@ -46,7 +46,7 @@ def test_a_revocation_without_the_store_holds_at_once_and_spreads_later(fleet):
     with first.proxy.down("records/"):
         first.request("DELETE", tenant.route).expect_error(503, "store_unreachable")
         assert (status_of(tenant), status_of(second.bearer(tenant.text))) == (401, 200)
-    wait_for(lambda: status_of(second.bearer(tenant.text)) == 401, "the revocation")
+    await_refusal(second.bearer(tenant.text))
 
 
 def test_a_token_that_was_renewed_elsewhere_does_not_end_on_a_host_without_the_news(fleet):

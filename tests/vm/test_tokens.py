@@ -10,7 +10,7 @@ import pytest
 
 from tests import oci, specification
 from tests.vm.audit import settles_at
-from tests.vm.callers import SCOPES, SMALL, assert_hung_up, meanwhile, rule
+from tests.vm.callers import SCOPES, SMALL, assert_hung_up, await_refusal, meanwhile, rule
 from tests.vm.cloche import BUILT_IN_IMAGES, read_until, wait_for
 
 MIB = 1 << 20
@@ -36,7 +36,7 @@ def test_each_route_takes_exactly_the_callers_that_it_declares(host):
     refused = {"token_required": None, "invalid_token": "cloche_0"}
     ended = {"token_revoked": host.token(), "token_expired": host.token(ttl_s=1)}
     host.request("DELETE", ended["token_revoked"].route).expect(204)
-    wait_for(lambda: ended["token_expired"].request("GET", "/v1/info").status == 401, "the expiry")
+    await_refusal(ended["token_expired"])
     refused.update({code: view.text for code, view in ended.items()})
     bearers = {scope: host.token("operator", scopes=[scope]) for scope in SCOPES}
     bearers["none"] = host.token(scopes=[])
