@@ -4,6 +4,7 @@
 #include <regex.h>
 #include <sys/queue.h>
 
+#include "api/cli/text_file.h"
 #include "base/text.h"
 
 #define WILDCARDS "*?[\\"
@@ -104,8 +105,8 @@ struct error *dockerignore_parse(struct span text, struct dockerignore **ignore)
     /* Such patterns would match nothing, and the files that they name would be sent. */
     if (strlen(copy) < text.size)
         return error_input(NULL, "it is not UTF-8 text; if it is UTF-16, save it as UTF-8");
-    char *rest = (char *)text_after(copy, BYTE_ORDER_MARK) ?: copy;
-    for (char *line; (line = strsep(&rest, "\r\n"));)
+    text_file_tidy(copy);
+    for (char *line, *rest = copy; (line = strsep(&rest, "\n"));)
         TRY(add_line(new, line));
     *ignore = TAKE(new);
     return NULL;
